@@ -1,0 +1,114 @@
+"""Child processes that exchange Python values with their parent and die with it.
+
+Drivers and llama.cpp can hang or crash, so Ridgeline calls them only in a child.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import psutil
+
+NO_CONSOLE: int = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+LOG_LINES_KEPT = 60
+
+
+@dataclass(frozen=True)
+class Exit:
+    """The last message from every child."""
+
+    status: int
+    log: str
+
+
+class Child:
+    """The parent's end. `on_message` is called on a thread of its own."""
+
+    def __init__(self, module: str, on_message: Callable[[Any], None], environment: Mapping[str, str] = {}) -> None:
+        search_path = [str(Path(__file__).resolve().parent.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+        self._process = subprocess.Popen(
+            # -P: a folder named `core` where the user happens to stand must not be imported.
+            [sys.executable, "-P", "-m", module],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={**environment, **os.environ, "PYTHONPATH": os.pathsep.join(search_path)},
+            creationflags=NO_CONSOLE,
+        )
+        self._sending = threading.Lock()
+        threading.Thread(target=self._relay, args=[on_message], name=module, daemon=True).start()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def send(self, message: object) -> None:
+        """Sending to a dead child is not an error here: its Exit says what happened."""
+        assert self._process.stdin
+        with self._sending, suppress(OSError, ValueError):
+            _write(self._process.stdin, message)
+
+    def kill(self) -> None:
+        """End the child and whatever it started."""
+        if self._process.poll() is None:
+            with suppress(psutil.Error):
+                _kill_descendants(self.pid)
+            self._process.kill()
+
+    def _relay(self, on_message: Callable[[Any], None]) -> None:
+        assert self._process.stdout
+        log: deque[bytes] = deque(maxlen=LOG_LINES_KEPT)
+        log_reader = threading.Thread(target=log.extend, args=[self._process.stderr], daemon=True)
+        log_reader.start()
+        # Leaving the block closes the pipes, and flushing to a dead child raises.
+        with suppress(OSError), self._process:
+            for message in _read(self._process.stdout):
+                on_message(message)
+            log_reader.join()
+        on_message(Exit(self._process.wait(), b"".join(log).decode(errors="replace")))
+
+
+def connect_to_parent(on_message: Callable[[Any], None]) -> Callable[[object], None]:
+    """The child's end. Calls `on_message` on a thread of its own, and returns the function that sends."""
+    # Native code prints to standard output, and tools inherit standard input: move the pipes out of their way.
+    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    # Ctrl+C reaches the whole terminal; what it means is the parent's decision.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def listen() -> None:
+        for message in _read(incoming):
+            on_message(message)
+        # The pipe closes however the parent ends, and this thread runs even during a native call.
+        _kill_descendants(os.getpid())
+        os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    return lambda message: _write(outgoing, message)
+
+
+def _write(pipe: IO[bytes], message: object) -> None:
+    pipe.write(pickle.dumps(message))
+    pipe.flush()
+
+
+def _read(pipe: IO[bytes]) -> Iterator[Any]:
+    with suppress(EOFError, OSError, pickle.UnpicklingError):
+        while True:
+            yield pickle.load(pipe)
+
+
+def _kill_descendants(pid: int) -> None:
+    for process in psutil.Process(pid).children(recursive=True):
+        with suppress(psutil.Error):
+            process.kill()

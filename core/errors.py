@@ -1,0 +1,40 @@
+"""Errors meant for people: each message says what happened and what to do."""
+
+
+class RidgelineError(Exception):
+    def __init__(self, message: str, details: str = "") -> None:
+        super().__init__(message, details)
+        self.message = message
+        self.details = details
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class HubError(RidgelineError):
+    """Hugging Face could not be reached, or refused."""
+
+
+class DoesNotFitError(RidgelineError):
+    """The model needs more memory than is free. The user may load it anyway."""
+
+
+class ContextFullError(RidgelineError):
+    """The prompt leaves no room for a reply."""
+
+
+class EngineError(RidgelineError):
+    """The engine failed a request, or its process ended."""
+
+
+def explain(error: Exception) -> RidgelineError:
+    """Any exception, as one that can be shown."""
+    if isinstance(error, RidgelineError):
+        return error
+    import traceback
+
+    details = "".join(traceback.format_exception(error))
+    if isinstance(error, OSError) and error.strerror:
+        place = f" ({error.filename})" if error.filename else ""
+        return RidgelineError(f"{error.strerror}{place}. Put that right and try again.", details)
+    return RidgelineError(f"Ridgeline hit a fault of its own: {error!r}. Please report it.", details)

@@ -1,0 +1,121 @@
+"""Long work as generators.
+
+A job yields events and returns its result. Closing it cancels it, so it yields at least every
+TICK_S, even with nothing to report. It ends exactly once: it returns, raises or is closed.
+"""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+from core.units import duration_text, file_size_text
+
+T = TypeVar("T")
+TICK_S = 0.05
+
+
+class Event:
+    """Something a job reports on its way."""
+
+
+TICK = Event()
+Job: TypeAlias = Generator[Event, None, T]
+
+
+@dataclass(frozen=True)
+class Progress(Event):
+    stage: str
+    fraction: float | None = None
+
+
+@dataclass(frozen=True)
+class TransferProgress(Event):
+    stage: str
+    done_bytes: int
+    total_bytes: int
+    bytes_per_s: float | None
+
+    @property
+    def fraction(self) -> float:
+        return self.done_bytes / max(self.total_bytes, 1)
+
+    @property
+    def figures(self) -> str:
+        parts = [f"{file_size_text(self.done_bytes)} of {file_size_text(self.total_bytes)}"]
+        if self.bytes_per_s:
+            left_s = (self.total_bytes - self.done_bytes) / self.bytes_per_s
+            parts += [f"{self.bytes_per_s / 1e6:.1f} MB/s", f"{duration_text(left_s)} left"]
+        return " · ".join(parts)
+
+
+def finish(job: Job[T], on_event: Callable[[Event], None] = lambda event: None) -> T:
+    """Run a job to its end on this thread."""
+    with closing(job):
+        while True:
+            try:
+                event = next(job)
+            except StopIteration as stop:
+                result: T = stop.value
+                return result
+            on_event(event)
+
+
+def pause(seconds: float) -> Job[None]:
+    until_s = time.monotonic() + seconds
+    while time.monotonic() < until_s:
+        time.sleep(TICK_S)
+        yield TICK
+
+
+def prefetch(source: Callable[[], Generator[T, None, None]], ahead: int = 1) -> Generator[Iterable[T], None, None]:
+    """Read a blocking source on another thread. Yields what has arrived, or nothing after TICK_S."""
+    arrivals: queue.Queue[tuple[T] | Exception | None] = queue.Queue(ahead)
+    abandoned = threading.Event()
+
+    def deliver(arrival: tuple[T] | Exception | None) -> bool:
+        while not abandoned.is_set():
+            with suppress(queue.Full):
+                arrivals.put(arrival, timeout=TICK_S)
+                return True
+        return False
+
+    def read() -> None:
+        try:
+            with closing(source()) as items:
+                if all(deliver((item,)) for item in items):
+                    deliver(None)
+        except Exception as error:
+            deliver(error)
+
+    threading.Thread(target=read, name="prefetch", daemon=True).start()
+    try:
+        while True:
+            try:
+                arrival = arrivals.get(timeout=TICK_S)
+            except queue.Empty:
+                yield ()
+                continue
+            if arrival is None:
+                return
+            if isinstance(arrival, Exception):
+                raise arrival
+            yield arrival
+    finally:
+        abandoned.set()
+
+
+def wait_for(call: Callable[[], T]) -> Job[T]:
+    """A blocking call as a job. If the job is cancelled, the call's result is dropped."""
+
+    def once() -> Generator[T, None, None]:
+        yield call()
+
+    with closing(prefetch(once)) as arrivals:
+        while True:
+            for result in next(arrivals):
+                return result
+            yield TICK

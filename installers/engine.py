@@ -1,0 +1,135 @@
+"""Builds llama-cpp-python for this computer, once, into a cache that all checkouts share."""
+
+import hashlib
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from installers import system_packages
+from installers.console import SetupError, say
+
+RECIPE = Path(__file__).with_name("engine.cmake")
+BACKEND_VARIABLE = "RIDGELINE_BACKEND"
+BACKEND_OPTIONS = {"cpu": {}, "cuda": {"GGML_CUDA": "ON"}, "vulkan": {"GGML_VULKAN": "ON"}}
+COMMON_OPTIONS = {"GGML_NATIVE": "ON", "GGML_RPC": "ON", "MTMD_VIDEO": "OFF", "LLAMA_ALL_WARNINGS": "OFF"}
+
+
+def fingerprint() -> str:
+    """Changes whenever the engine may need building again. Cheap enough for every launch."""
+    tools = (_nvcc(), shutil.which("nvidia-smi"), shutil.which("glslc"), os.environ.get(BACKEND_VARIABLE))
+    return _digest(tools)
+
+
+def wheel(pip: Sequence[str | Path], requirement: str) -> Path:
+    """The engine for the best backend that builds here."""
+    backend = _choose_backend()
+    try:
+        return _cached_or_built(pip, requirement, backend)
+    except SetupError as error:
+        if backend == "cpu" or BACKEND_VARIABLE in os.environ:
+            raise
+        say(f"{error}\nCarrying on without the GPU. Set {BACKEND_VARIABLE}={backend} to try it again.")
+        return _cached_or_built(pip, requirement, "cpu")
+
+
+def _choose_backend() -> str:
+    if wanted := os.environ.get(BACKEND_VARIABLE):
+        if wanted not in BACKEND_OPTIONS:
+            raise SetupError(f"{BACKEND_VARIABLE} must be one of {', '.join(BACKEND_OPTIONS)}, not {wanted!r}.")
+        return wanted
+    has_nvidia = _nvidia_gpu_answers()
+    if has_nvidia and _nvcc():
+        return "cuda"
+    has_gpu = has_nvidia or os.name == "nt" or any(Path("/dev/dri").glob("renderD*"))
+    if has_gpu and shutil.which("glslc"):
+        return "vulkan"
+    if has_gpu:
+        say("Neither the CUDA toolkit nor the Vulkan SDK is installed, so the engine will use the CPU alone.")
+        say("Install one (docs/install.md) and run this again to use a GPU.")
+    return "cpu"
+
+
+def _nvidia_gpu_answers() -> bool:
+    try:
+        return subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=5).stdout.startswith(b"GPU")
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+
+
+def _nvcc() -> str | None:
+    toolkit = Path(os.environ.get("CUDA_PATH", "/usr/local/cuda"))
+    return shutil.which("nvcc") or shutil.which("nvcc", path=toolkit / "bin")
+
+
+def _digest(extra: object) -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    flags = re.search(r"^(flags|Features)\b.*", cpuinfo.read_text(), re.MULTILINE) if cpuinfo.exists() else None
+    cpu = flags[0] if flags else platform.processor()
+    return hashlib.sha256(repr((extra, cpu, COMMON_OPTIONS, RECIPE.read_bytes())).encode()).hexdigest()[:16]
+
+
+def _cached_or_built(pip: Sequence[str | Path], requirement: str, backend: str) -> Path:
+    base = os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME") or Path.home() / ".cache"
+    folder = Path(base) / "ridgeline" / "engines" / f"{backend}-{_digest(requirement)}"
+    if not any(folder.glob("*.whl")):
+        system_packages.ensure_compiler()
+        folder.mkdir(parents=True, exist_ok=True)
+        _build(pip, requirement, backend, folder)
+    return next(folder.glob("*.whl"))
+
+
+def _build(pip: Sequence[str | Path], requirement: str, backend: str, folder: Path) -> None:
+    options = COMMON_OPTIONS | BACKEND_OPTIONS[backend] | {"CMAKE_PROJECT_llama.cpp_INCLUDE": RECIPE.as_posix()}
+    if backend == "cuda" and (nvcc := _nvcc()):
+        options["CMAKE_CUDA_COMPILER"] = Path(nvcc).as_posix()
+    log_path = folder / "build.log"
+    say(f"Building the engine for this computer ({backend}). This happens once.")
+    # An interrupted build must not leave half a wheel in the cache.
+    with tempfile.TemporaryDirectory(dir=folder) as scratch, log_path.open("w", encoding="utf-8") as log:
+        # Without --no-cache-dir, pip would hand back a wheel built earlier with other options.
+        command = [*pip, "wheel", "--verbose", "--no-deps", "--no-cache-dir", "--no-binary=llama-cpp-python"]
+        defines = ";".join(f"-D{name}={value}" for name, value in options.items())
+        with subprocess.Popen(
+            [*command, f"--config-settings=cmake.args={defines}", "--wheel-dir", scratch, requirement],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        ) as build:
+            progress = _BuildProgress()
+            for line in build.stdout or ():
+                log.write(line)
+                progress.read(line)
+        say("")
+        if build.returncode:
+            raise SetupError(f"The {backend} engine did not build. The compiler's output is in {log_path}.")
+        for built in Path(scratch).glob("*.whl"):
+            built.rename(folder / built.name)
+
+
+class _BuildProgress:
+    """One line, redrawn on a terminal and repeated now and then in a log."""
+
+    def __init__(self) -> None:
+        self._started_s = self._shown_s = time.monotonic()
+        self._stage = "fetching the source"
+
+    def read(self, line: str) -> None:
+        if step := re.match(r"\s*\[(\d+)/(\d+)\]", line):
+            self._stage = f"compiling, step {step[1]} of {step[2]}"
+        elif "*** Configuring" in line:
+            self._stage = "configuring"
+        elif "*** Building" in line:
+            self._stage = "compiling"
+        now_s = time.monotonic()
+        on_terminal = sys.stderr.isatty()
+        if now_s - self._shown_s >= (0.2 if on_terminal else 10):
+            self._shown_s = now_s
+            say(f"  {now_s - self._started_s:4.0f} s  {self._stage:<32}", end="\r" if on_terminal else "\n")
