@@ -1,0 +1,171 @@
+"""What the app and the engine process say to each other.
+
+Every message travels as (request id, message). A command is answered by any number of events,
+then by one Done or one RidgelineError. Requests overlap: generation is batched over the slots.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, Literal, TypeAlias, TypeVar
+
+from core.jobs import Event
+from core.settings import Sampling, Settings
+
+Result = TypeVar("Result")
+Ending: TypeAlias = Literal["finished", "limit", "context_full", "stopped"]
+HOST = "CPU"
+CHECKPOINTS_KEPT = 3
+"""Copies of a slot's recurrent state held in RAM, to go back to when a prompt changes."""
+THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    description: str
+    total_bytes: int
+    free_bytes: int
+    is_integrated: bool
+    bus_id: str | None
+
+
+@dataclass
+class Buffers:
+    """What the engine's log says it holds on one device."""
+
+    weights_bytes: int = 0
+    kv_bytes: int = 0
+    recurrent_bytes: int = 0
+    compute_bytes: int = 0
+
+
+@dataclass
+class Allocation:
+    devices: dict[str, Buffers] = field(default_factory=dict)
+    # A dry run logs these two only as totals.
+    kv_bytes: int = 0
+    recurrent_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    chat_template: str | None
+    bos_text: str
+    eos_text: str
+    control_texts: tuple[str, ...]
+    sees_images: bool
+    lock_refused: bool
+
+
+@dataclass(frozen=True)
+class Image:
+    width: int
+    height: int
+    rgb: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Marks the point that the next prompt is expected to share with this one."""
+
+
+Chunk: TypeAlias = str | Image | Checkpoint
+"""Each text chunk is tokenized alone, so a control token cut across two stays plain text."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """A request's counts so far. Tokens are cache cells: an image fills many."""
+
+    prompt_tokens: int
+    cached_tokens: int
+    read_tokens: int
+    """How much of the prompt is in the cache by now, the cached part included."""
+    generated_tokens: int = 0
+    first_token_s: float | None = None
+    generation_s: float = 0.0
+    """From the first token to the latest."""
+
+    @property
+    def context_used(self) -> int:
+        return self.read_tokens + self.generated_tokens
+
+    @property
+    def tokens_per_s(self) -> float | None:
+        return (self.generated_tokens - 1) / self.generation_s if self.generated_tokens > 1 else None
+
+
+@dataclass(frozen=True)
+class Streamed(Event):
+    text: str
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class Completion:
+    ending: Ending
+    usage: Usage
+
+
+class Command(Generic[Result]):
+    pass
+
+
+@dataclass(frozen=True)
+class ListDevices(Command[list[Device]]):
+    rpc_servers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class DryRun(Command[Allocation]):
+    """Size the cache and compute buffers without allocating them or reading the weights."""
+
+    path: Path
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class LoadModel(Command[ModelInfo]):
+    """Replace the model. The context stays closed until OpenContext."""
+
+    path: Path
+    projector_path: Path | None
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class OpenContext(Command[Allocation]):
+    """Replace the context and keep the model."""
+
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Generate(Command[Completion]):
+    prompt: tuple[Chunk, ...]
+    sampling: Sampling
+    starts_in_reasoning: bool = False
+
+
+@dataclass(frozen=True)
+class SaveState(Command[None]):
+    path: Path
+    slot: int = 0
+
+
+@dataclass(frozen=True)
+class RestoreState(Command[bool]):
+    """Answers False, with the slot empty, if the file is missing, stale or damaged."""
+
+    path: Path
+    slot: int = 0
+
+
+@dataclass(frozen=True)
+class Cancel:
+    """Sent under the id of the Generate to stop."""
+
+
+@dataclass(frozen=True)
+class Done(Generic[Result]):
+    result: Result

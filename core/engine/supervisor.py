@@ -1,0 +1,112 @@
+"""The app's handle on one engine process."""
+
+import itertools
+import queue
+import sys
+import threading
+from contextlib import suppress
+from typing import Any, Self
+
+import psutil
+
+from core.child import Child, Exit
+from core.engine.protocol import Cancel, Command, Done, Result
+from core.errors import EngineError, RidgelineError
+from core.jobs import TICK, TICK_S, Job
+
+# Huge pages speed up weights that are read into RAM rather than mapped.
+_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "OPENBLAS_NUM_THREADS": "1"}
+_KILLED = (-9, 137)
+_ILLEGAL_INSTRUCTION = (-4, 0xC000001D)
+
+
+class Engine:
+    """Safe to use from several threads. Once its process has ended, every request fails with the reason."""
+
+    def __init__(self) -> None:
+        self._ids = itertools.count()
+        self._inboxes: dict[int, queue.SimpleQueue[Any]] = {}
+        self._lock = threading.Lock()
+        self._ended = threading.Event()
+        self._closing = False
+        self.failure: EngineError | None = None
+        self._child = Child("core.engine.worker", self._receive, _ENVIRONMENT)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
+    def request(self, command: Command[Result]) -> Job[Result]:
+        inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        with self._lock:
+            if self.failure:
+                raise self.failure
+            request_id = next(self._ids)
+            self._inboxes[request_id] = inbox
+        try:
+            self._child.send((request_id, command))
+            while True:
+                try:
+                    message = inbox.get(timeout=TICK_S)
+                except queue.Empty:
+                    message = TICK
+                if isinstance(message, Done):
+                    result: Result = message.result
+                    return result
+                if isinstance(message, RidgelineError):
+                    raise message
+                yield message
+        except (GeneratorExit, KeyboardInterrupt):
+            self._child.send((request_id, Cancel()))
+            raise
+        finally:
+            with self._lock:
+                del self._inboxes[request_id]
+
+    def private_ram_bytes(self) -> int:
+        """RAM that ending the process would free. Mapped weights already count as available."""
+        with suppress(psutil.Error):
+            # On Windows the process is a launcher, and Python is its child.
+            process = psutil.Process(self.pid)
+            usage = [member.memory_info() for member in (process, *process.children())]
+            if sys.platform == "win32":
+                return sum(min(memory.rss, memory.private) for memory in usage)
+            return sum(memory.rss - memory.shared for memory in usage)
+        return 0
+
+    def close(self, wait_s: float = 10) -> None:
+        """End the process. Its memory is free when this returns, unless a driver hangs on to it."""
+        self._closing = True
+        self._child.kill()
+        self._ended.wait(wait_s)
+
+    def _receive(self, message: tuple[int, object] | Exit) -> None:
+        with self._lock:
+            if isinstance(message, Exit):
+                self.failure = EngineError("The model was unloaded.") if self._closing else explain_exit(message)
+                for inbox in self._inboxes.values():
+                    inbox.put(self.failure)
+                self._ended.set()
+            elif message[0] in self._inboxes:
+                self._inboxes[message[0]].put(message[1])
+
+
+def explain_exit(ending: Exit) -> EngineError:
+    log = ending.log.lower()
+    if ending.status in _ILLEGAL_INSTRUCTION:
+        reason = "The engine was built for instructions that this CPU lacks. Build it again on this computer."
+    elif "out of memory" in log or "outofdevicememory" in log or "bad_alloc" in log:
+        reason = "The engine ran out of memory. Choose a smaller context or file."
+    elif ending.status in _KILLED:
+        reason = "The engine was killed, by another program or by the system for lack of memory."
+    elif "no module named" in log or "shared library" in log:
+        reason = "The engine is not installed properly. Install Ridgeline again."
+    else:
+        reason = f"The engine crashed (exit status {ending.status})."
+    return EngineError(reason, ending.log)

@@ -1,0 +1,1 @@
+"""The engine process. No other code imports llama_cpp."""

@@ -1,0 +1,105 @@
+"""ggml's devices, which the bindings leave out."""
+
+import ctypes
+from collections.abc import Iterable
+from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llama_cpp
+from llama_cpp import mtmd_cpp
+from llama_cpp._ctypes_extensions import load_shared_library
+
+from core.engine.protocol import Device
+from core.engine.worker import log
+from core.errors import EngineError
+
+_GPU, _INTEGRATED_GPU = 1, 2
+
+
+class _Properties(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("description", c_char_p),
+        ("free_bytes", c_size_t),
+        ("total_bytes", c_size_t),
+        ("type", c_int),
+        ("bus_id", c_char_p),
+        ("capabilities", c_bool * 5),
+    )
+
+
+_LIBRARIES = [load_shared_library(name, Path(llama_cpp.__file__).with_name("lib")) for name in ("ggml", "ggml-base")]
+
+
+def _function(name: str, result: Any, *arguments: Any) -> Any:
+    # Windows finds a symbol only in the library that defines it.
+    library = next(library for library in _LIBRARIES if hasattr(library, name))
+    return ctypes.CFUNCTYPE(result, *arguments)((name, library))
+
+
+_device_count = _function("ggml_backend_dev_count", c_size_t)
+_device_at = _function("ggml_backend_dev_get", c_void_p, c_size_t)
+_device_name = _function("ggml_backend_dev_name", c_char_p, c_void_p)
+_read_properties = _function("ggml_backend_dev_get_props", None, c_void_p, c_void_p)
+_registry_named = _function("ggml_backend_reg_by_name", c_void_p, c_char_p)
+_procedure = _function("ggml_backend_reg_get_proc_address", c_void_p, c_void_p, c_char_p)
+_register = _function("ggml_backend_register", None, c_void_p)
+cpu_buffer_type = _function("ggml_backend_cpu_buffer_type", c_void_p)
+
+
+def start() -> None:
+    llama_cpp.llama_log_set(log.CALLBACK, c_void_p())
+    mtmd_cpp.mtmd_helper_log_set(log.CALLBACK, c_void_p())
+    llama_cpp.llama_backend_init()
+
+
+def list_devices(rpc_servers: Iterable[str]) -> list[Device]:
+    devices = []
+    for handle in _handles(rpc_servers).values():
+        found = _Properties()
+        _read_properties(handle, ctypes.byref(found))
+        if found.type in (_GPU, _INTEGRATED_GPU):
+            devices.append(
+                Device(
+                    name=found.name.decode(),
+                    description=found.description.decode(errors="replace").strip(),
+                    total_bytes=found.total_bytes,
+                    free_bytes=found.free_bytes,
+                    is_integrated=found.type == _INTEGRATED_GPU,
+                    bus_id=found.bus_id.decode() if found.bus_id else None,
+                )
+            )
+    return devices
+
+
+def device_names() -> list[str]:
+    return list(_handles(()))
+
+
+def device_handles(names: Iterable[str], rpc_servers: Iterable[str]) -> list[int]:
+    handles = _handles(rpc_servers)
+    try:
+        return [handles[name] for name in names]
+    except KeyError as missing:
+        raise EngineError(f"The engine has no device {missing}. `ridgeline detect` lists those it has.") from None
+
+
+def _handles(rpc_servers: Iterable[str]) -> dict[str, int]:
+    for address in rpc_servers:
+        _connect(address)
+    handles = [_device_at(index) for index in range(_device_count())]
+    return {_device_name(handle).decode(): handle for handle in handles}
+
+
+@cache
+def _connect(address: str) -> None:
+    rpc = _registry_named(b"RPC")
+    if not rpc:
+        raise EngineError("This engine was built without RPC. Ridgeline's `run` script builds one with it.")
+    add_server = ctypes.CFUNCTYPE(c_void_p, c_char_p)(_procedure(rpc, b"ggml_backend_rpc_add_server"))
+    server = add_server(address.encode())
+    if not server:
+        raise EngineError(f"No RPC server answers at {address}. Check --rpc.")
+    _register(server)

@@ -1,0 +1,79 @@
+"""A model's working memory: the cache, the compute buffers and the batch."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from ctypes import c_void_p
+
+import llama_cpp
+
+from core.engine.worker import log
+from core.engine.worker.model import Model
+from core.settings import Settings
+
+_FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
+_GGML_TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, "q8_0": 8, "iq4_nl": 20, "bf16": 30}
+
+
+class Context(AbstractContextManager["Context"]):
+    def __init__(self, model: Model, settings: Settings) -> None:
+        parameters = llama_cpp.llama_context_default_params()
+        parameters.n_ctx = settings.ctx_size
+        parameters.n_batch = max(settings.batch_size, settings.parallel)
+        parameters.n_ubatch = settings.ubatch_size
+        parameters.n_seq_max = settings.parallel
+        # Room for one token's logits a slot, not a whole batch's: 430 MiB less with Qwen's vocabulary.
+        parameters.n_outputs_max = settings.parallel
+        parameters.n_threads = parameters.n_threads_batch = settings.threads
+        parameters.flash_attn_type = _FLASH_ATTENTION[settings.flash_attn]
+        parameters.type_k = _GGML_TYPES[settings.cache_type_k]
+        parameters.type_v = _GGML_TYPES[settings.cache_type_v]
+        parameters.swa_full = False
+        with log.captured() as output:
+            handle = llama_cpp.llama_init_from_model(model.handle, parameters)
+        self.log_text = output.getvalue()
+        if not handle:
+            raise log.failure(f"The engine could not open a context of {settings.ctx_size:,} tokens", self.log_text)
+        self.handle = handle
+        self.model = model
+        self.settings = settings
+        self.slot_cells: int = llama_cpp.llama_n_ctx_seq(handle)
+        # A whole batch lets several GPUs work as a pipeline. Otherwise small steps show progress sooner.
+        step = llama_cpp.llama_n_batch if len(settings.device_names) > 1 else llama_cpp.llama_n_ubatch
+        self.step_tokens: int = max(step(handle), settings.parallel)
+        self._batch = llama_cpp.llama_batch_init(self.step_tokens, 0, 1)
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def add(self, tokens: list[int], sequence: int, position: int, *, wants_logits: bool) -> int:
+        """Queue tokens for the next decode. Returns the last one's index in the batch."""
+        batch = self._batch
+        for index, token in enumerate(tokens, batch.n_tokens):
+            batch.token[index] = token
+            batch.pos[index] = position + index - batch.n_tokens
+            batch.n_seq_id[index] = 1
+            batch.seq_id[index][0] = sequence
+            batch.logits[index] = False
+        batch.n_tokens += len(tokens)
+        batch.logits[batch.n_tokens - 1] = wants_logits
+        return int(batch.n_tokens - 1)
+
+    def decode(self) -> int:
+        """Evaluate what is queued. Returns llama.cpp's status."""
+        status: int = llama_cpp.llama_decode(self.handle, self._batch)
+        self._batch.n_tokens = 0
+        return status
+
+    @contextmanager
+    def abortable(self, should_abort: Callable[[], bool]) -> Iterator[None]:
+        """The CPU asks after every operation, which is too dear to leave on while generating."""
+        callback = llama_cpp.ggml_abort_callback(lambda _: should_abort())
+        llama_cpp.llama_set_abort_callback(self.handle, callback, c_void_p())
+        try:
+            yield
+        finally:
+            llama_cpp.llama_set_abort_callback(self.handle, llama_cpp.ggml_abort_callback(), c_void_p())
+
+    def close(self) -> None:
+        llama_cpp.llama_batch_free(self._batch)
+        llama_cpp.llama_free(self.handle)

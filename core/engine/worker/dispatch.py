@@ -1,0 +1,87 @@
+"""Carries out commands, and owns the model and its context."""
+
+from collections.abc import Callable
+from typing import Any
+
+from core.engine import protocol
+from core.engine.worker import backend, log, state_file
+from core.engine.worker.context import Context
+from core.engine.worker.decoder import Decoder
+from core.engine.worker.model import Model
+from core.engine.worker.request import Request
+from core.errors import EngineError, explain
+from core.jobs import Progress
+
+
+class Dispatcher:
+    def __init__(self, send: Callable[[object], None], cancelled: set[int]) -> None:
+        backend.start()
+        self._send = send
+        self._cancelled = cancelled
+        self._model: Model | None = None
+        self._decoder: Decoder | None = None
+
+    @property
+    def is_generating(self) -> bool:
+        return self._decoder is not None and self._decoder.is_busy
+
+    def step(self) -> None:
+        self._open_decoder().step()
+
+    def handle(self, request_id: int, command: object) -> None:
+        def reply(message: object) -> None:
+            self._send((request_id, message))
+
+        try:
+            match command:
+                case protocol.Cancel():
+                    if self._decoder:
+                        self._decoder.drop_cancelled()
+                    self._cancelled.discard(request_id)
+                case protocol.Generate():
+                    decoder = self._open_decoder()
+                    decoder.submit(Request(command, decoder.context, reply, lambda: request_id in self._cancelled))
+                case _:
+                    reply(protocol.Done(self._carry_out(command, reply)))
+        except Exception as error:
+            reply(explain(error))
+
+    def _carry_out(self, command: object, reply: Callable[[object], None]) -> Any:
+        match command:
+            case protocol.ListDevices(rpc_servers):
+                return backend.list_devices(rpc_servers)
+            case protocol.DryRun(path, settings):
+                with Model(path, None, settings, dry_run=True) as model, Context(model, settings) as context:
+                    return log.allocation(context.log_text, backend.device_names())
+            case protocol.LoadModel(path, projector_path, settings):
+                self._unload()
+                self._model = Model(path, projector_path, settings, lambda done: reply(Progress("Loading", done)))
+                return self._model.info()
+            case protocol.OpenContext(settings):
+                if self._model is None:
+                    raise EngineError("No model is loaded.")
+                self._close_context()
+                self._decoder = Decoder(Context(self._model, settings))
+                self._decoder.warm_up()
+                return log.allocation(self._model.log_text + self._decoder.context.log_text, backend.device_names())
+            case protocol.SaveState(path, slot):
+                return state_file.save(self._open_decoder().idle_slot(slot), path)
+            case protocol.RestoreState(path, slot):
+                return state_file.restore(self._open_decoder().idle_slot(slot), path)
+        raise TypeError(f"not a command: {command!r}")
+
+    def _open_decoder(self) -> Decoder:
+        if self._decoder is None:
+            raise EngineError("No model is ready. Load one first.")
+        return self._decoder
+
+    def _close_context(self) -> None:
+        if self._decoder:
+            self._decoder.close()
+            self._decoder = None
+
+    def _unload(self) -> None:
+        self._close_context()
+        if self._model:
+            self._model.close()
+            self._model = None

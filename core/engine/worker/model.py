@@ -1,0 +1,100 @@
+"""Loaded weights, placed as the settings say."""
+
+import ctypes
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from ctypes import c_char_p, c_float, c_void_p
+from pathlib import Path
+
+import llama_cpp
+
+from core.engine.protocol import ModelInfo
+from core.engine.worker import backend, log
+from core.engine.worker.projector import Projector
+from core.engine.worker.vocabulary import Vocabulary
+from core.settings import Settings
+
+
+class _BufferOverride(ctypes.Structure):
+    _fields_ = (("pattern", c_char_p), ("buffer_type", c_void_p))
+
+
+class Model(AbstractContextManager["Model"]):
+    def __init__(
+        self,
+        path: Path,
+        projector_path: Path | None,
+        settings: Settings,
+        on_progress: Callable[[float], None] = lambda fraction: None,
+        *,
+        dry_run: bool = False,
+    ) -> None:
+        self.files = [path, projector_path] if projector_path else [path]
+        devices = backend.device_handles(settings.device_names, settings.rpc_servers)
+        parameters = self._parameters(settings, devices, on_progress, dry_run)
+        with log.captured() as output:
+            handle = llama_cpp.llama_model_load_from_file(str(path).encode(), parameters)
+        self.log_text = output.getvalue()
+        if not handle:
+            raise log.failure(f"The engine could not load {path.name}", self.log_text)
+        self.handle = handle
+        self.vocabulary = Vocabulary(handle)
+        self.projector: Projector | None = None
+        try:
+            if projector_path:
+                device = devices[0] if devices and settings.mmproj_offload else None
+                self.projector = Projector(projector_path, handle, device, settings.threads)
+        except Exception:
+            self.close()
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def forgets_the_past(self) -> bool:
+        """Whether going back in a conversation needs a checkpoint."""
+        recurrent = llama_cpp.llama_model_is_hybrid(self.handle) or llama_cpp.llama_model_is_recurrent(self.handle)
+        return bool(recurrent or llama_cpp.llama_model_n_swa(self.handle))
+
+    def info(self) -> ModelInfo:
+        template = llama_cpp.llama_model_chat_template(self.handle, None)
+        return ModelInfo(
+            chat_template=template.decode(errors="replace") if template else None,
+            bos_text=self.vocabulary.bos_text,
+            eos_text=self.vocabulary.eos_text,
+            control_texts=tuple(self.vocabulary.control_texts.values()),
+            sees_images=self.projector is not None,
+            lock_refused="failed to mlock" in self.log_text or "failed to VirtualLock" in self.log_text,
+        )
+
+    def close(self) -> None:
+        if self.projector:
+            self.projector.close()
+        llama_cpp.llama_model_free(self.handle)
+
+    def _parameters(
+        self, settings: Settings, devices: list[int], on_progress: Callable[[float], None], dry_run: bool
+    ) -> llama_cpp.llama_model_params:
+        def report(fraction: float, _: c_void_p) -> bool:
+            on_progress(fraction)
+            return True
+
+        # llama.cpp keeps pointers into these three null-terminated arrays.
+        self._devices = (c_void_p * (len(devices) + 1))(*devices)
+        self._shares = (c_float * llama_cpp.llama_max_devices())(*settings.split_shares)
+        self._overrides = (_BufferOverride * 2)()
+        if devices and settings.expert_layers_on_cpu:
+            layers = r"\d+" if settings.cpu_moe else "|".join(map(str, range(min(settings.n_cpu_moe, 512))))
+            pattern = rf"blk\.({layers})\.ffn_.*_(ch)?exps".encode()
+            self._overrides[0] = _BufferOverride(pattern, backend.cpu_buffer_type())
+
+        parameters: llama_cpp.llama_model_params = llama_cpp.llama_model_default_params()
+        parameters.devices = ctypes.addressof(self._devices)  # type: ignore[assignment]
+        parameters.tensor_buft_overrides = ctypes.addressof(self._overrides)  # type: ignore[assignment]
+        parameters.tensor_split = self._shares
+        parameters.n_gpu_layers = settings.n_gpu_layers
+        parameters.load_mode = llama_cpp.llama_load_mode_from_str(b"none" if dry_run else settings.load_mode.encode())
+        parameters.no_alloc = dry_run
+        parameters.progress_callback = llama_cpp.llama_progress_callback(report)
+        return parameters

@@ -1,0 +1,87 @@
+"""The vision encoder: turns images into cache cells."""
+
+import ctypes
+import hashlib
+import weakref
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import llama_cpp
+from llama_cpp import mtmd_cpp
+
+from core.engine.protocol import Image
+from core.engine.worker import log
+
+
+@dataclass(frozen=True)
+class Tile:
+    """An image, or a part of one, in a sequence. Qwen's fill more cells than they advance positions."""
+
+    key: str
+    cells: int
+    positions: int
+    chunk: Any = field(default=None, compare=False)
+
+
+class Projector:
+    def __init__(self, path: Path, model: llama_cpp.llama_model_p, device: int | None, threads: int) -> None:
+        parameters = mtmd_cpp.mtmd_context_params_default()
+        parameters.use_gpu = device is not None
+        parameters.device = device
+        parameters.n_threads = threads
+        parameters.print_timings = False
+        # On a GPU this reserves the compute buffer now, so that the first image cannot run out of memory.
+        parameters.warmup = device is not None
+        with log.captured() as output:
+            handle = mtmd_cpp.mtmd_init_from_file(str(path).encode(), model, parameters)
+        if not handle:
+            raise log.failure(f"The engine could not use {path.name} as this model's projector", output.getvalue())
+        self._handle = handle
+
+    def tokenize(self, image: Image) -> list[int | Tile]:
+        """The image's tiles, with the tokens that the model expects around them."""
+        pixels = (ctypes.c_uint8 * len(image.rgb)).from_buffer_copy(image.rgb)
+        bitmap = mtmd_cpp.mtmd_bitmap_init(image.width, image.height, pixels)
+        chunks = mtmd_cpp.mtmd_input_chunks_init()
+        assert bitmap
+        assert chunks
+        marker = mtmd_cpp.mtmd_default_marker()
+        text = mtmd_cpp.mtmd_input_text(marker, len(marker), False, True)
+        bitmaps = (mtmd_cpp.mtmd_bitmap_p_ctypes * 1)(bitmap)
+        try:
+            with log.captured() as output:
+                if mtmd_cpp.mtmd_tokenize(self._handle, chunks, ctypes.pointer(text), bitmaps, 1):
+                    raise log.failure("The model could not read the image", output.getvalue())
+            digest = f"{image.width}-{hashlib.sha256(image.rgb).hexdigest()}"
+            return [
+                item
+                for index in range(mtmd_cpp.mtmd_input_chunks_size(chunks))
+                for item in _items(mtmd_cpp.mtmd_input_chunks_get(chunks, index), f"{digest}-{index}")
+            ]
+        finally:
+            mtmd_cpp.mtmd_input_chunks_free(chunks)
+            mtmd_cpp.mtmd_bitmap_free(bitmap)
+
+    def evaluate(self, tile: Tile, context: llama_cpp.llama_context_p, sequence: int, position: int) -> int:
+        """Encode a tile into a sequence. Returns llama.cpp's status."""
+        batch_size = llama_cpp.llama_n_batch(context)
+        new_position = ctypes.pointer(llama_cpp.llama_pos())
+        status: int = mtmd_cpp.mtmd_helper_eval_chunk_single(
+            self._handle, context, tile.chunk, position, sequence, batch_size, False, new_position
+        )
+        return status
+
+    def close(self) -> None:
+        mtmd_cpp.mtmd_free(self._handle)
+
+
+def _items(chunk: Any, key: str) -> list[int | Tile]:
+    if mtmd_cpp.mtmd_input_chunk_get_type(chunk) == mtmd_cpp.MTMD_INPUT_CHUNK_TYPE_TEXT:
+        count = ctypes.c_size_t()
+        tokens = mtmd_cpp.mtmd_input_chunk_get_tokens_text(chunk, ctypes.pointer(count))
+        return list(tokens[: count.value]) if tokens else []
+    cells, positions = mtmd_cpp.mtmd_input_chunk_get_n_tokens(chunk), mtmd_cpp.mtmd_input_chunk_get_n_pos(chunk)
+    tile = Tile(key, cells, positions, mtmd_cpp.mtmd_input_chunk_copy(chunk))
+    weakref.finalize(tile, mtmd_cpp.mtmd_input_chunk_free, tile.chunk)
+    return [tile]
