@@ -1,0 +1,1 @@
+"""What a computer has, and how much of it is in use."""

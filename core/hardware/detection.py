@@ -1,0 +1,111 @@
+"""Describes this computer. Whatever goes wrong with a GPU becomes a warning."""
+
+import time
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from core.engine.protocol import Device, ListDevices
+from core.engine.supervisor import Engine
+from core.errors import EngineError
+from core.hardware import bandwidth, host, tables
+from core.hardware.drivers.reader import TIMEOUT_S, GpuReader
+from core.hardware.drivers.report import VENDOR_NAMES, Report
+from core.hardware.machine import DEVICE_PREFIXES, Gpu, Machine
+from core.jobs import Event, finish
+from core.units import GIB
+
+ENGINE_TIMEOUT_S = 3 * TIMEOUT_S
+"""Longer than a driver's: the engine also loads its libraries and starts CUDA."""
+LARGEST_CARVE_OUT_BYTES = 2 * GIB
+
+
+def detect(rpc_servers: Sequence[str] = ()) -> Machine:
+    with ThreadPoolExecutor(1) as pool, GpuReader() as reader:
+        listing = pool.submit(_engine_devices, rpc_servers)
+        drivers = reader.read()
+    try:
+        found = combine(drivers, listing.result())
+    except EngineError as error:
+        if rpc_servers:
+            raise
+        found = Report(tuple(map(classify, drivers.gpus)), (*drivers.warnings, error.message))
+    cpu = host.read_cpu()
+    ram_bytes, ram_free_bytes = host.read_ram()
+    bandwidth_gbps = bandwidth.ram_bandwidth_gbps(cpu, ram_bytes, ram_free_bytes)
+    return Machine(
+        os=host.operating_system(),
+        cpu=cpu,
+        ram_bytes=ram_bytes,
+        gpus=found.gpus,
+        ram_free_bytes=ram_free_bytes,
+        ram_bandwidth_gbps=bandwidth_gbps,
+        is_bandwidth_measured=bandwidth_gbps is not None,
+        lockable_bytes=host.lockable_bytes(ram_bytes),
+        disk_free_bytes=host.disk_free_bytes(),
+        warnings=found.warnings,
+    )
+
+
+def combine(drivers: Report, devices: Iterable[Device]) -> Report:
+    """Pair what the drivers see with what the engine can use. Their orders differ, so go by identity."""
+    unclaimed = list(devices)
+    gpus, warnings = [], list(drivers.warnings)
+    for gpu in drivers.gpus:
+        device = next((device for device in unclaimed if _is_same(gpu, device)), None)
+        if device:
+            unclaimed.remove(device)
+        gpus.append(_with_device(gpu, device) if device else classify(gpu))
+    gpus += [_with_device(Gpu(device.description), device) for device in unclaimed]
+
+    has_usable = any(gpu.backend for gpu in gpus)
+    for gpu in gpus:
+        if not gpu.backend and not (gpu.is_unified and has_usable):
+            warnings.append(
+                f"The engine cannot use the {gpu.short_name}. It needs that GPU's driver, "
+                "and a build with CUDA or Vulkan (see docs/install.md)."
+            )
+        if gpu.is_unified and gpu.backend:
+            warnings.append(f"The {gpu.short_name} shares the computer's RAM, so its memory is counted there.")
+        elif not gpu.is_unified and gpu.vram_bytes is None:
+            warnings.append(f"The driver does not tell how much memory the {gpu.short_name} has.")
+    return Report(tuple(gpus), tuple(warnings))
+
+
+def classify(gpu: Gpu, is_integrated: bool | None = None) -> Gpu:
+    """Mark an integrated GPU, and drop the share of RAM that it reports as its own."""
+    if is_integrated is None:
+        # An unlisted card with just its vendor's name is integrated only if its memory is a small carve-out.
+        is_big_and_nameless = gpu.name in VENDOR_NAMES.values() and (gpu.vram_bytes or 0) > LARGEST_CARVE_OUT_BYTES
+        is_integrated = tables.is_integrated(gpu.name, gpu.pci_id) and not (is_big_and_nameless and gpu.bus_id)
+    return replace(gpu, is_unified=True, vram_bytes=None, free_bytes=None) if is_integrated else gpu
+
+
+def _is_same(gpu: Gpu, device: Device) -> bool:
+    if gpu.bus_id and device.bus_id:
+        return gpu.bus_id.lower() == device.bus_id.lower()
+    # A MIG slice adds its size to the card's name.
+    return tables.name_key(device.description.partition(" MIG ")[0]) == tables.name_key(gpu.name)
+
+
+def _with_device(gpu: Gpu, device: Device) -> Gpu:
+    backend = next((name for name, prefix in DEVICE_PREFIXES.items() if device.name.startswith(prefix)), "vulkan")
+    if gpu.name in VENDOR_NAMES.values():
+        gpu = replace(gpu, name=device.description)
+    if gpu.vram_bytes is None and device.total_bytes:
+        gpu = replace(gpu, vram_bytes=device.total_bytes, free_bytes=device.free_bytes)
+    spec = tables.spec_of(gpu)
+    return classify(
+        replace(gpu, backend=backend, device=device.name), spec.is_unified if spec else device.is_integrated
+    )
+
+
+def _engine_devices(rpc_servers: Sequence[str]) -> list[Device]:
+    deadline_s = time.monotonic() + ENGINE_TIMEOUT_S
+
+    def check_time(_: Event) -> None:
+        if time.monotonic() > deadline_s:
+            raise EngineError(f"The engine did not list its devices within {ENGINE_TIMEOUT_S} s. A reboot may help.")
+
+    with Engine() as engine:
+        return finish(engine.request(ListDevices(tuple(rpc_servers))), check_time)

@@ -1,0 +1,1 @@
+"""One adapter per way of asking about GPUs. They run in a child process: see reader.py."""

@@ -1,0 +1,62 @@
+"""Asks the adapters from a child process, which is ended if a driver hangs."""
+
+import queue
+import sys
+from typing import Self
+
+from core.child import Child, Exit
+from core.hardware.drivers.report import Report
+from core.hardware.machine import Gpu
+
+TIMEOUT_S = 5
+
+
+class GpuReader:
+    """For one thread. After the first reading it asks only the adapters that found something."""
+
+    def __init__(self) -> None:
+        self._adapters = ["nvidia", "dxgi" if sys.platform == "win32" else "drm"]
+        self._child: Child | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def read(self) -> Report:
+        gpus: list[Gpu] = []
+        warnings: list[str] = []
+        for adapter in list(self._adapters):
+            report = self._ask(adapter)
+            # The platform lists NVIDIA's cards too, and knows less about them.
+            has_nvidia = bool(gpus)
+            found = [gpu for gpu in report.gpus if not (has_nvidia and (gpu.pci_id or "").startswith("10de"))]
+            gpus += found
+            warnings += report.warnings
+            if not found:
+                self._adapters.remove(adapter)
+        if not self._adapters:
+            self.close()
+        return Report(tuple(gpus), tuple(warnings))
+
+    def close(self) -> None:
+        if self._child:
+            self._child.kill()
+            self._child = None
+
+    def _ask(self, adapter: str) -> Report:
+        if self._child is None:
+            self._answers: queue.SimpleQueue[Report | Exit] = queue.SimpleQueue()
+            self._child = Child("core.hardware.drivers", self._answers.put)
+        self._child.send(adapter)
+        try:
+            answer = self._answers.get(timeout=TIMEOUT_S)
+            if isinstance(answer, Report):
+                return answer
+            fault = "crashed when asked about its GPUs"
+        except queue.Empty:
+            fault = f"did not answer within {TIMEOUT_S} s"
+        self.close()
+        driver = "The NVIDIA driver" if adapter == "nvidia" else "The graphics driver"
+        return Report(warnings=(f"{driver} {fault}, so Ridgeline carries on without it. A reboot usually helps.",))

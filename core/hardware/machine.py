@@ -1,0 +1,83 @@
+"""An immutable description of a computer. None always means unknown."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from core.units import GIB
+
+DEVICE_PREFIXES = {"cuda": "CUDA", "vulkan": "Vulkan", "rocm": "ROCm", "metal": "MTL", "sycl": "SYCL", "rpc": "RPC"}
+"""The engine's backends, and how it names their devices."""
+
+
+@dataclass(frozen=True)
+class Cpu:
+    name: str
+    cores: int | None = None
+    instruction_sets: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    vram_bytes: int | None = None
+    free_bytes: int | None = None
+    is_unified: bool = False
+    """It works in the computer's RAM and has no memory of its own."""
+    pci_id: str | None = None
+    bus_id: str | None = None
+    backend: str | None = None
+    """None if the engine cannot use this GPU."""
+    device: str | None = None
+    """The engine's name for it, such as CUDA0."""
+
+    @property
+    def short_name(self) -> str:
+        name = self.name
+        for noise in ("NVIDIA ", "GeForce ", "AMD ", "(R)", "(TM)", " Workstation Edition"):
+            name = name.replace(noise, "")
+        return name
+
+
+@dataclass(frozen=True)
+class Machine:
+    os: str
+    cpu: Cpu
+    ram_bytes: int
+    gpus: tuple[Gpu, ...] = ()
+    ram_free_bytes: int | None = None
+    ram_bandwidth_gbps: float | None = None
+    is_bandwidth_measured: bool = False
+    """Otherwise it is the memory's rating, which no program reaches."""
+    lockable_bytes: int | None = None
+    disk_free_bytes: int | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def summary(self) -> str:
+        gpus = [
+            f"{gpu.short_name} · {gpu.vram_bytes / GIB:.0f} GiB" if gpu.vram_bytes else gpu.short_name
+            for gpu in self.gpus
+        ]
+        cores = f" · {self.cpu.cores} cores" if self.cpu.cores else ""
+        return "   |   ".join([*(gpus or ["No GPU"]), f"{self.cpu.name}{cores} · {self.ram_bytes / GIB:.0f} GiB RAM"])
+
+
+def usual_backend(gpu_name: str) -> str:
+    name = gpu_name.lower()
+    if any(word in name for word in ("nvidia", "geforce", "rtx", "gtx", "tesla", "quadro", "gb10")):
+        return "cuda"
+    return "metal" if "apple" in name else "vulkan"
+
+
+def with_device_names(gpus: Iterable[Gpu]) -> tuple[Gpu, ...]:
+    """Name devices as the engine would, for a machine that is only described."""
+    seen: Counter[str] = Counter()
+    named = []
+    for gpu in gpus:
+        if gpu.backend:
+            named.append(replace(gpu, device=gpu.device or f"{DEVICE_PREFIXES[gpu.backend]}{seen[gpu.backend]}"))
+            seen[gpu.backend] += 1
+        else:
+            named.append(gpu)
+    return tuple(named)

@@ -1,0 +1,151 @@
+"""A machine as JSON: what `detect` prints and `--machine` reads."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from core.errors import RidgelineError
+from core.hardware import tables
+from core.hardware.machine import Cpu, Gpu, Machine, usual_backend, with_device_names
+from core.units import GIB, MIB
+
+MAX_FILE_BYTES = MIB
+
+
+def _lowered(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+_Size = Annotated[float, Field(ge=0.01, le=100_000)]
+_Free = Annotated[float, Field(ge=0, le=1e9)]
+_Os = Annotated[Literal["linux", "windows", "macos"], BeforeValidator(_lowered)]
+_Backend = Annotated[Literal["cuda", "vulkan", "rocm", "metal", "sycl", "rpc", "none"], BeforeValidator(_lowered)]
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+
+class _CpuEntry(_Entry):
+    name: str = "Unknown CPU"
+    cores: Annotated[int, Field(ge=1, le=4096)] | None = None
+    instruction_sets: list[str] = []
+
+
+class _GpuEntry(_Entry):
+    name: Annotated[str, Field(min_length=1)]
+    vram_gib: _Size | None
+    vram_free_gib: _Free | None = None
+    unified: bool | None = None
+    backend: _Backend | None = None
+    device: str | None = None
+    pci_id: str | None = None
+
+
+class _MachineEntry(_Entry):
+    os: _Os = "linux"
+    cpu: _CpuEntry | None = None
+    ram_gib: _Size
+    ram_free_gib: _Free | None = None
+    ram_bandwidth_gbps: _Size | None = None
+    ram_bandwidth_measured: bool = False
+    lockable_gib: _Free | None = None
+    disk_free_gib: _Free | None = None
+    gpus: list[_GpuEntry] = []
+
+
+def read(path: Path) -> Machine:
+    with path.open("rb") as file:
+        raw = file.read(MAX_FILE_BYTES + 1)
+    if len(raw) > MAX_FILE_BYTES:
+        raise RidgelineError(f"{path.name} is over 1 MiB, so it is not a machine file.")
+    try:
+        # Given bytes, json tells UTF-8, UTF-16 and UTF-32 apart, with or without a byte-order mark.
+        try:
+            document = json.loads(raw)
+        except UnicodeDecodeError:
+            document = json.loads(raw.decode("cp1252", errors="replace"))
+    except (ValueError, RecursionError) as error:
+        raise RidgelineError(f"{path.name} is not valid JSON: {error}.") from None
+    if not isinstance(document, dict):
+        raise RidgelineError(f'{path.name} must hold one JSON object, such as {{"ram_gib": 32, "gpus": []}}.')
+    try:
+        return from_json(document)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"]).lstrip(".")
+        problem = {"missing": "is missing", "model_type": "should be an object"}.get(fault["type"])
+        raise RidgelineError(f"In {path.name}, {field} {problem or fault['msg'].partition(' ')[2]}.") from None
+
+
+def from_json(document: object) -> Machine:
+    entry = _MachineEntry.model_validate(document)
+    cpu = entry.cpu or _CpuEntry()
+    return Machine(
+        os=entry.os,
+        cpu=Cpu(cpu.name, cpu.cores, tuple(cpu.instruction_sets)),
+        ram_bytes=round(entry.ram_gib * GIB),
+        gpus=with_device_names(map(_gpu, entry.gpus)),
+        ram_free_bytes=_bytes(entry.ram_free_gib),
+        ram_bandwidth_gbps=entry.ram_bandwidth_gbps,
+        is_bandwidth_measured=entry.ram_bandwidth_measured,
+        lockable_bytes=_bytes(entry.lockable_gib),
+        disk_free_bytes=_bytes(entry.disk_free_gib),
+    )
+
+
+def to_json(machine: Machine) -> dict[str, Any]:
+    return {
+        "os": machine.os,
+        "cpu": {
+            "name": machine.cpu.name,
+            "cores": machine.cpu.cores,
+            "instruction_sets": [*machine.cpu.instruction_sets],
+        },
+        "ram_gib": _gib(machine.ram_bytes),
+        "ram_free_gib": _gib(machine.ram_free_bytes),
+        "ram_bandwidth_gbps": machine.ram_bandwidth_gbps,
+        "ram_bandwidth_measured": machine.is_bandwidth_measured,
+        "lockable_gib": _gib(machine.lockable_bytes),
+        "disk_free_gib": _gib(machine.disk_free_bytes),
+        "gpus": [
+            {
+                "name": gpu.name,
+                "vram_gib": _gib(gpu.vram_bytes),
+                "vram_free_gib": _gib(gpu.free_bytes),
+                "unified": gpu.is_unified,
+                "backend": gpu.backend or "none",
+                "device": gpu.device,
+                "pci_id": gpu.pci_id,
+            }
+            for gpu in machine.gpus
+        ],
+    }
+
+
+def _gpu(entry: _GpuEntry) -> Gpu:
+    is_unified = entry.unified
+    if is_unified is None:
+        unknown_and_sizeless = entry.vram_gib is None and not tables.find_gpu(entry.name, None, entry.pci_id)
+        is_unified = unknown_and_sizeless or tables.is_integrated(entry.name, entry.pci_id)
+    spec = tables.find_gpu(entry.name, None, entry.pci_id)
+    backend = entry.backend or usual_backend(spec.name if spec else entry.name)
+    return Gpu(
+        name=entry.name,
+        vram_bytes=None if is_unified else _bytes(entry.vram_gib),
+        free_bytes=None if is_unified else _bytes(entry.vram_free_gib),
+        is_unified=is_unified,
+        pci_id=entry.pci_id,
+        backend=None if backend == "none" else backend,
+        device=entry.device,
+    )
+
+
+def _bytes(gib: float | None) -> int | None:
+    return None if gib is None else round(gib * GIB)
+
+
+def _gib(size_bytes: int | None) -> float | None:
+    return None if size_bytes is None else round(size_bytes / GIB, 3)

@@ -1,0 +1,105 @@
+"""Known GPUs and CPUs, matched by identity however a driver or a person spells them."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+
+import resources
+from core.hardware.machine import Gpu, usual_backend
+from core.units import GIB
+
+_NOISE = (
+    r"\(.*?\)|\b(nvidia|geforce|tesla|amd|radeon|intel|apple|graphics|gpu|generation|workstation|edition|blackwell)\b"
+)
+_INTEGRATED = re.compile(
+    r"^$|^(u?hd|iris|vega|rx vega \d{1,2}$|arc$|arc \d+[vt]$|\d{3}m$|tegra|orin|thor|jetson)|integrated"
+)
+
+
+@dataclass(frozen=True)
+class GpuSpec:
+    name: str
+    vram_bytes: int | None
+    bandwidth_gbps: float | None
+    """None where it is the RAM's."""
+    is_unified: bool
+    architecture: str
+    pci_ids: tuple[str, ...]
+
+    def as_gpu(self) -> Gpu:
+        return Gpu(self.name, self.vram_bytes, is_unified=self.is_unified, backend=usual_backend(self.name))
+
+
+@dataclass(frozen=True)
+class CpuSpec:
+    name: str
+    model: str
+    cores: int
+    ram_bandwidth_gbps: float
+    vector_unit: str
+
+
+@cache
+def gpu_specs() -> list[GpuSpec]:
+    return [
+        GpuSpec(
+            name=row["name"],
+            vram_bytes=int(row["vram_gib"]) * GIB if row["vram_gib"] else None,
+            bandwidth_gbps=float(row["bandwidth_gbps"]) if row["bandwidth_gbps"] else None,
+            is_unified=row["kind"] == "unified",
+            architecture=row["architecture"],
+            pci_ids=tuple(row["pci_ids"].split()),
+        )
+        for row in resources.table("gpus.csv")
+    ]
+
+
+@cache
+def cpu_specs() -> list[CpuSpec]:
+    rows = resources.table("cpus.csv")
+    return [
+        CpuSpec(row["name"], row["model"], int(row["cores"]), float(row["ram_bandwidth_gbps"]), row["vector_unit"])
+        for row in rows
+    ]
+
+
+@cache
+def find_gpu(name: str, vram_bytes: int | None = None, pci_id: str | None = None) -> GpuSpec | None:
+    """One id or name can mean several cards: the other, and then the VRAM, tell them apart."""
+    key = name_key(name)
+    by_name = [spec for spec in gpu_specs() if name_key(spec.name) == key]
+    by_id = [spec for spec in gpu_specs() if pci_id and {pci_id, pci_id.partition("/")[0]} & set(spec.pci_ids)]
+    candidates = (
+        [spec for spec in by_id if spec in by_name]
+        or by_id
+        or by_name
+        or [spec for spec in gpu_specs() if re.search(r"\d\d", key) and name_key(spec.name).startswith(f"{key} ")]
+    )
+    if vram_bytes:
+        candidates.sort(key=lambda spec: abs((spec.vram_bytes or 0) - vram_bytes))
+    return candidates[0] if candidates else None
+
+
+def spec_of(gpu: Gpu) -> GpuSpec | None:
+    return find_gpu(gpu.name, gpu.vram_bytes, gpu.pci_id)
+
+
+@cache
+def find_cpu(name: str) -> CpuSpec | None:
+    words = f" {_words(name)} "
+    return next((spec for spec in cpu_specs() if f" {spec.model} " in words), None)
+
+
+def is_integrated(name: str, pci_id: str | None = None) -> bool:
+    """Some integrated GPUs report half the RAM as their own, so the size says nothing."""
+    spec = find_gpu(name, None, pci_id)
+    return spec.is_unified if spec else bool(_INTEGRATED.search(name_key(name)))
+
+
+@cache
+def name_key(name: str) -> str:
+    return _words(re.sub(rf"{_NOISE}|\d+ ?gb\b", " ", name.lower()))
+
+
+def _words(text: str) -> str:
+    return " ".join(re.findall(r"[a-z0-9]+", text.lower()))
