@@ -1,0 +1,144 @@
+"""The models that Ridgeline knows offline. Their weights by role are estimates until a header is read."""
+
+from collections import defaultdict
+from functools import cache
+from typing import Any
+
+import resources
+from core.errors import RidgelineError
+from core.models import names
+from core.models.model_file import Family, ModelFile, Projector
+from core.models.shape import Shape, Weights, layer
+from core.options import Overrides
+
+QUALITY_CREDIT = "Quality measured by ByteShape: the mean of seven benchmarks, relative to the original model."
+PUBLISHERS = {"unsloth": "Unsloth", "byteshape": "ByteShape"}
+_HEADER_BYTES_PER_TOKEN = 44
+_TYPE_BITS = (2.625, 3.4375, 4.5, 5.5, 6.5625, 8.5, 16)
+_Q6_K_BITS, _Q8_0_BITS = 6.5625, 8.5
+_NAMED_TYPE_SHARE = 0.75
+"""A file is named after its commonest type; sensitive tensors get larger, plainer ones."""
+_DENSE_BOOSTS = {"Unsloth": 2.25, "ByteShape": 1.6}
+"""A mixture's few dense weights get this many times the file's mean bits: see docs/planning.md."""
+
+
+@cache
+def _facts() -> dict[str, Any]:
+    facts: dict[str, Any] = resources.document("families.json")
+    return facts
+
+
+@cache
+def _rows() -> dict[str, dict[str, str]]:
+    return {row["model"]: row for row in resources.table("model_files.csv")}
+
+
+@cache
+def _kl_divergences() -> dict[str, dict[str, float]]:
+    by_model: dict[str, dict[str, float]] = defaultdict(dict)
+    for row in resources.table("published_kld.csv"):
+        by_model[row["model"]][row["study"]] = float(row["kld"])
+    return dict(by_model)
+
+
+def family_names() -> list[str]:
+    starters = {_rows()[starter]["family"] for starter in names.STARTERS}
+    return [name for name in _facts() if name not in starters]
+
+
+def family(name: str) -> Family:
+    known = next((known for known in family_names() if known.lower() == name.strip().lower()), None)
+    if known is None:
+        raise RidgelineError(f"The catalogue has no family {name!r}. It has {', '.join(family_names())}.")
+    return Family(known, tuple(_file(model) for model, row in _rows().items() if row["family"] == known))
+
+
+def models() -> list[str]:
+    return list(_rows())
+
+
+def find(model: str) -> ModelFile | None:
+    return _file(model) if model in _rows() else None
+
+
+def family_of(model: str) -> str | None:
+    """The catalogue's name for the model in a file, wherever the file came from."""
+    if model in _rows():
+        return _rows()[model]["family"]
+    base = names.base_name(model).lower()
+    return next((name for name in _facts() if base.endswith(name.lower())), None)
+
+
+def usual_projector(family_name: str) -> Projector | None:
+    projector = _facts().get(family_name, {}).get("projector")
+    return Projector(**projector) if projector else None
+
+
+def sampling_preset(file: ModelFile, *, thinks: bool, for_coding: bool = False) -> Overrides:
+    """From the model's card, or from that of a model with the same architecture."""
+    relatives = (name for name in family_names() if _facts()[name]["architecture"] == file.shape.architecture)
+    card = file.family if file.family in _facts() else next(relatives, None)
+    presets = _facts()[card]["sampling"] if card else {}
+    mode = "direct" if not thinks else "coding" if for_coding else "thinking"
+    preset: Overrides = presets.get(mode) or presets.get("direct", {})
+    return preset
+
+
+@cache
+def _file(model: str) -> ModelFile:
+    row = _rows()[model]
+    publisher = PUBLISHERS.get(model.partition("/")[0], "Hugging Face")
+    return ModelFile(
+        model=model,
+        family=row["family"],
+        size_bytes=int(row["size_bytes"]),
+        shape=estimate_shape(row["family"], int(row["size_bytes"]), publisher, names.stem_of(model)),
+        projector=usual_projector(row["family"]),
+        publisher=publisher,
+        quality=float(row["quality"]) if row["quality"] else None,
+        kl_divergences=_kl_divergences().get(model, {}),
+    )
+
+
+def estimate_shape(family_name: str, size_bytes: int, publisher: str, quant: str) -> Shape:
+    """Share a file's bytes among the roles, as quantizers usually do."""
+    facts = _facts()[family_name]
+    numbers, is_tied = facts["hyperparameters"], facts["tied_embeddings"]
+    layer_count, width = numbers["block_count"], numbers["embedding_length"]
+    vocabulary_count = numbers["vocab_size"] * width
+    expert_count = (
+        layer_count * numbers.get("expert_count", 0) * 3 * width * numbers.get("expert_feed_forward_length", 0)
+    )
+    dense_count = facts["parameters"] - expert_count - vocabulary_count * (1 if is_tied else 2)
+    weight_bits = 8 * (size_bytes - numbers["vocab_size"] * _HEADER_BYTES_PER_TOKEN)
+    mean_bits = weight_bits / facts["parameters"]
+
+    if expert_count:
+        dense_bits = max(mean_bits, min(mean_bits * _DENSE_BOOSTS.get(publisher, 1.3), _Q8_0_BITS))
+        embedding_bits = output_bits = dense_bits
+        expert_bits = (weight_bits - dense_bits * (facts["parameters"] - expert_count)) / expert_count
+    else:
+        base_bits = max(bits for bits in _TYPE_BITS if bits <= max(mean_bits + 0.1, _TYPE_BITS[0]))
+        output_bits = max(base_bits, _Q6_K_BITS)
+        embedding_bits = output_bits if is_tied else base_bits
+        dense_bits = (weight_bits - vocabulary_count * (embedding_bits + output_bits * (not is_tied))) / dense_count
+        expert_bits = 0
+
+    dense = _weights(dense_count // layer_count, dense_bits, "" if expert_count else quant)
+    experts = _weights(expert_count // layer_count, expert_bits, quant)
+    interval = numbers.get("full_attention_interval", 1)
+    return Shape(
+        architecture=facts["architecture"],
+        layers=tuple(
+            layer(facts["architecture"], numbers, index, dense, experts, is_recurrent=(index + 1) % interval != 0)
+            for index in range(layer_count)
+        ),
+        embedding=_weights(vocabulary_count, embedding_bits),
+        output=None if is_tied else _weights(vocabulary_count, output_bits),
+        hyperparameters=numbers,
+        is_from_header=False,
+    )
+
+
+def _weights(count: int, bits: float, quant: str = "") -> Weights:
+    return Weights.of(round(count * bits / 8), count, quant, _NAMED_TYPE_SHARE)

@@ -1,0 +1,91 @@
+"""From a MODEL string to a description of it, and to its files on disk.
+
+The network's libraries are imported only when the network is needed: they cost a fifth of a second.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from core.errors import RidgelineError
+from core.jobs import Job, wait_for
+from core.models import catalogue, library, names
+from core.models.library import LocalModel
+from core.models.model_file import Family, ModelFile
+from core.models.names import HubPath
+
+
+def describe(model: str) -> Job[ModelFile]:
+    if known := library.describe(model):
+        return known
+    from core.models import hub, remote
+
+    with hub.Hub() as client:
+        return (yield from remote.inspect(client, _on_the_hub(model))).file
+
+
+def describe_family(source: str) -> Job[Family]:
+    """A catalogue family, a whole repository, or one file anywhere."""
+    if source.strip().lower() in map(str.lower, catalogue.family_names()):
+        return library.family(source)
+    location = None if source in names.STARTERS else names.locate(source, repository_allowed=True)
+    if isinstance(location, HubPath) and not location.file:
+        from core.models import hub, remote
+
+        with hub.Hub() as client:
+            return (yield from remote.inspect_repository(client, location))
+    file = yield from describe(source)
+    return Family(file.family, (file,))
+
+
+def fetch(model: str, approve: Callable[[ModelFile], str | None]) -> Job[tuple[ModelFile, LocalModel]]:
+    """Make sure that a model is on disk.
+
+    `approve` sees the real header before anything large is downloaded. It raises to stop,
+    or returns the projector to fetch with the model.
+    """
+    known = library.describe(model)
+    if known and (
+        local := library.on_disk(known.model, approve(known)) if library.on_disk(known.model, None) else None
+    ):
+        return known, local
+    from core.models import hub, remote, transfer
+    from core.models.starter import install
+
+    with hub.Hub() as client:
+        wanted = {}
+        if model in names.STARTERS:
+            yield from install.install(client, model)
+            known = library.describe(model)
+        elif not (known and library.on_disk(known.model, None)):
+            found = yield from remote.inspect(client, _on_the_hub(model))
+            known, wanted = found.file, {library.stored_path(shard.path): shard for shard in found.shards}
+        assert known
+        projector = approve(known)
+        if projector and not library.projector_path(projector).is_file():
+            resolved = yield from wait_for(lambda: client.resolve(_on_the_hub(projector)))
+            wanted = {library.projector_path(projector): resolved, **wanted}
+        yield from transfer.download(client, wanted, f"Downloading {known.title}")
+    return known, LocalModel(
+        library.weight_paths(known.model), library.projector_path(projector) if projector else None
+    )
+
+
+def discard_unfinished(model: str) -> None:
+    from core.models import transfer
+    from core.models.starter import install
+
+    if model in names.STARTERS:
+        paths = install.source_paths(model)
+    else:
+        known = library.describe(model)
+        projectors = [library.projector_path(known.projector.model)] if known and known.projector else []
+        paths = [*library.weight_paths(model), *projectors]
+    for path in paths:
+        transfer.discard(path)
+
+
+def _on_the_hub(model: str) -> HubPath:
+    location = names.locate(model)
+    if isinstance(location, Path):
+        raise RidgelineError(f"{location.name} could not be read.")
+    return location

@@ -1,0 +1,87 @@
+"""Describes files on Hugging Face from their headers, without downloading them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from core.errors import HubError, RidgelineError
+from core.jobs import Job, Progress, wait_for
+from core.models import catalogue, header, library, names
+from core.models.hub import Hub, RemoteFile
+from core.models.model_file import Family, ModelFile, Projector
+from core.models.names import HubPath
+
+MAX_FAMILY_FILES = 100
+
+
+@dataclass(frozen=True)
+class RemoteModel:
+    file: ModelFile
+    shards: tuple[RemoteFile, ...]
+
+
+def inspect(hub: Hub, location: HubPath) -> Job[RemoteModel]:
+    yield Progress("Reading the file's header")
+    return (yield from wait_for(lambda: _inspect(hub, location, _listing_if_allowed(hub, location), {})))
+
+
+def inspect_repository(hub: Hub, location: HubPath) -> Job[Family]:
+    yield Progress(f"Listing {location.repository}")
+    listing = yield from wait_for(lambda: hub.list_files(location))
+    models = [
+        file
+        for file in listing
+        if file.lower().endswith(".gguf") and not names.is_projector(file) and file == names.shards_of(file)[0]
+    ]
+    if len(models) > MAX_FAMILY_FILES:
+        raise RidgelineError(f"{location.repository} has over {MAX_FAMILY_FILES} models. Give the address of one file.")
+    files, skipped = [], []
+    shortcuts: header.Shortcuts = {}
+    for index, model in enumerate(models):
+        yield Progress(f"Reading header {index + 1} of {len(models)}", index / len(models))
+        try:
+            remote = yield from wait_for(lambda: _inspect(hub, location.sibling(model), listing, shortcuts))  # noqa: B023
+            files.append(remote.file)
+        except HubError:
+            raise
+        except RidgelineError as error:
+            skipped.append(error.message)
+    if not files:
+        raise RidgelineError(
+            f"{location.repository} holds no GGUF model. Look for a repository whose name ends in GGUF."
+        )
+    return Family(location.repository, tuple(sorted(files, key=lambda file: file.size_bytes)), tuple(skipped))
+
+
+def _listing_if_allowed(hub: Hub, location: HubPath) -> dict[str, int]:
+    """Some mirrors serve files and no listings. A real refusal shows again when the file is resolved."""
+    try:
+        return hub.list_files(location)
+    except HubError as error:
+        if not error.details.startswith("HTTP 40"):
+            raise
+        return {}
+
+
+def _inspect(hub: Hub, location: HubPath, listing: Mapping[str, int], shortcuts: header.Shortcuts) -> RemoteModel:
+    first_name, *other_names = names.shards_of(location.file)
+    first = hub.resolve(location.sibling(first_name))
+    shards = (first, *(hub.resolve(first.path.sibling(name)) for name in other_names))
+    model = str(location)
+    headers = library.remembered_headers(model, first.checksum) or [
+        _read_header(hub, shard, shortcuts) for shard in shards
+    ]
+    if listed := names.best_projector(listing):
+        projector: Projector | None = Projector(str(location.sibling(listed)), listing[listed])
+    else:
+        projector = catalogue.usual_projector(catalogue.family_of(model) or "")
+        projector = None if projector and projector.model in names.STARTERS else projector
+    file = library.from_headers(model, headers, projector)
+    library.remember(model, first.checksum, headers, projector)
+    return RemoteModel(file, shards)
+
+
+def _read_header(hub: Hub, file: RemoteFile, shortcuts: header.Shortcuts) -> header.Header:
+    def read_range(offset: int, length: int) -> bytes:
+        return b"".join(hub.stream(file, offset, offset + length))
+
+    return header.read(read_range, file.size_bytes, file.path.file, shortcuts)

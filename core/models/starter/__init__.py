@@ -1,0 +1,1 @@
+"""The two tiny models, fetched as safetensors and converted here."""

@@ -1,0 +1,38 @@
+"""Fetches a starter from its publisher and turns it into GGUF."""
+
+import shutil
+from pathlib import Path
+
+from core.jobs import Job, Progress, wait_for
+from core.models import library, names, transfer
+from core.models.hub import Hub, RemoteFile
+from core.models.names import HubPath
+
+_TEXT_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+SOURCE_FILES = {names.STARTER: _TEXT_FILES, names.STARTER_VISION: ["preprocessor_config.json", *_TEXT_FILES]}
+
+
+def source_paths(starter: str) -> list[Path]:
+    return [library.starter_paths(starter).weights[0].with_name("source") / name for name in SOURCE_FILES[starter]]
+
+
+def install(hub: Hub, starter: str) -> Job[None]:
+    from core.models.starter import convert
+
+    repository, paths = names.STARTERS[starter], source_paths(starter)
+
+    def resolve_all() -> list[RemoteFile]:
+        first = hub.resolve(HubPath(repository, paths[0].name))
+        return [first, *(hub.resolve(first.path.sibling(path.name)) for path in paths[1:])]
+
+    yield Progress("Asking Hugging Face")
+    files = yield from wait_for(resolve_all)
+    yield from transfer.download(
+        hub, dict(zip(paths, files, strict=True)), f"Downloading {repository.partition('/')[2]}"
+    )
+    source, local = paths[0].parent, library.starter_paths(starter)
+    # The weights come last: once they exist, the starter counts as installed.
+    if local.projector:
+        yield from convert.write_projector(source, local.projector)
+    yield from convert.write_language_model(source, local.weights[0])
+    shutil.rmtree(source, ignore_errors=True)
