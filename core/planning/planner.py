@@ -1,0 +1,152 @@
+"""The one estimator: the window, the commands and the loader all ask it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from core.errors import RidgelineError
+from core.hardware.machine import Machine
+from core.models.model_file import ModelFile
+from core.planning import pools
+from core.planning.memory import DeviceMemory
+from core.planning.placement import Placer
+from core.planning.pools import Fit, Pool
+from core.planning.quality import quality_of
+from core.planning.speed import Basis, Run, Site, Speed, SpeedEstimator, site_of
+from core.planning.wishes import Wishes
+from core.settings import Settings
+from core.units import speed_text
+
+_FAST_CUDA_CACHE_TYPES = ("f16", "bf16", "q8_0", "q4_0")
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    file: ModelFile
+    wishes: Wishes
+    settings: Settings
+    memory: Sequence[DeviceMemory]
+    pools: Sequence[Pool]
+    fit: Fit
+    site: Site
+    speed: Speed
+    quality: float
+    quality_basis: Basis
+    planner: "Planner"
+
+    @property
+    def fits(self) -> bool:
+        return self.fit is not Fit.IMPOSSIBLE
+
+    @property
+    def speed_text(self) -> str:
+        return "~" * (self.speed.basis == "estimated") + speed_text(self.speed.tokens_per_s)
+
+    @property
+    def quality_text(self) -> str:
+        return "~" * (self.quality_basis == "estimated") + f"{100 * self.quality:.1f} %"
+
+    @property
+    def shortfall(self) -> str:
+        """Why the fit is not comfortable, or nothing if it is."""
+        return max(self.pools, key=lambda pool: pool.fit).shortfall if self.fit else ""
+
+    @property
+    def placement(self) -> str:
+        layer_count = self.file.shape.whole.layer_count
+        if self.site == "cpu":
+            return "CPU"
+        if self.site == "gpu":
+            return "GPU" if len(self.memory) == 2 else f"{len(self.memory) - 1} GPUs"
+        if self.settings.n_gpu_layers <= layer_count:
+            return f"{self.settings.n_gpu_layers - 1} of {layer_count} layers on GPU"
+        return f"GPU, experts of {min(self.settings.expert_layers_on_cpu, layer_count)} layers on CPU"
+
+    @cached_property
+    def max_context(self) -> int:
+        return self.planner.placer(self.file).largest_context(self.settings)
+
+    @cached_property
+    def faster_cache_type(self) -> str | None:
+        """What to use in place of a cache type that CUDA has no fast kernel for."""
+        keys, values = self.settings.cache_type_k, self.settings.cache_type_v
+        on_cuda = any(self.planner.gpus[name].backend == "cuda" for name in self.settings.device_names)
+        if not on_cuda or self.settings.flash_attn == "off" or (keys == values and keys in _FAST_CUDA_CACHE_TYPES):
+            return None
+        return "q4_0" if keys in ("iq4_nl", "q4_0", "q4_1") else "q8_0" if keys.startswith("q") else "f16"
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return [*self._fit_warnings(), *self._setting_warnings(), *self._knowledge_warnings()]
+
+    def _fit_warnings(self) -> Iterator[str]:
+        if self.fit is Fit.IMPOSSIBLE:
+            yield self.shortfall
+        elif self.fit is Fit.TIGHT:
+            yield f"A tight fit. {self.shortfall} It should load, but may be past the context cliff, where speed falls tenfold."
+
+    def _setting_warnings(self) -> Iterator[str]:
+        settings, shape = self.settings, self.file.shape
+        if self.faster_cache_type:
+            yield (
+                f"CUDA has no fast kernel for a {settings.cache_type_k} K cache with a {settings.cache_type_v} V cache, "
+                f"so it can run many times slower. Use {self.faster_cache_type} for both."
+            )
+        if settings.slot_context > shape.trained_context:
+            yield f"--ctx-size is beyond the {shape.trained_context:,} tokens that this model was trained for."
+        if self.wishes.overrides.get("n_gpu_layers") and not settings.device_names:
+            yield "--n-gpu-layers has no effect without a GPU."
+        if settings.expert_layers_on_cpu and not shape.has_experts:
+            yield "--cpu-moe and --n-cpu-moe have no effect: this model has no experts."
+        lockable_bytes = self.planner.machine.lockable_bytes
+        if (
+            "mlock" in settings.load_mode
+            and lockable_bytes is not None
+            and lockable_bytes < self.memory[-1].weights_bytes
+        ):
+            yield LOCK_REFUSED
+
+    def _knowledge_warnings(self) -> Iterator[str]:
+        traits = self.planner.estimator.traits
+        if not self.file.shape.is_modelled_exactly:
+            yield f"The {self.file.shape.architecture} architecture is not modelled exactly, so memory and speed are approximate."
+        for name in self.settings.device_names:
+            if traits.gpus[name].is_guess:
+                yield f"The {self.planner.gpus[name].short_name} is an unknown GPU, so its speed is a wide guess."
+        for gpu in self.planner.machine.gpus:
+            if gpu.backend and not gpu.vram_bytes and not gpu.is_unified and gpu.device in self.settings.device_names:
+                yield f"The {gpu.short_name}'s memory is not known, so the usual size for that card is assumed."
+            elif (
+                gpu.is_unified
+                and gpu.backend
+                and not self.settings.device_names
+                and "device" not in self.wishes.overrides
+            ):
+                yield f"The {gpu.short_name} is an unknown GPU that shares RAM, so the CPU is used. --device {gpu.device} uses it."
+        if self.site != "gpu" and traits.is_ram_guess:
+            yield "The RAM's bandwidth is not known, so the speed is a wide guess."
+
+
+LOCK_REFUSED = "The system does not allow this much memory to be locked, so the model runs unlocked. Raise `ulimit -l` to allow it."
+
+
+class Planner:
+    def __init__(self, machine: Machine, runs: Sequence[Run] = ()) -> None:
+        self.machine = machine
+        self.gpus = pools.usable_gpus(machine)
+        self.estimator = SpeedEstimator(machine, self.gpus, runs)
+
+    def placer(self, file: ModelFile) -> Placer:
+        return Placer(self.machine, self.gpus, file)
+
+    def plan(self, file: ModelFile, wishes: Wishes) -> Plan:
+        arrangement = self.placer(file).choose(wishes)
+        settings, parts, memory, filled = arrangement
+        if wishes.depth > settings.slot_context:
+            raise RidgelineError(
+                f"--depth {wishes.depth:,} is beyond the context of {settings.slot_context:,} tokens. Raise -c."
+            )
+        speed = self.estimator.speed(file, settings, parts, wishes.depth)
+        return Plan(
+            file, wishes, settings, memory, filled, arrangement.fit, site_of(parts), speed, *quality_of(file), self
+        )

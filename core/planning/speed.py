@@ -1,0 +1,170 @@
+"""A plan's speed: measured here if it has been, else published for this device, else estimated."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal, TypeAlias
+
+import resources
+from core.hardware import tables
+from core.hardware.machine import Gpu, Machine
+from core.models import catalogue
+from core.models.model_file import ModelFile
+from core.planning import layout, physics
+from core.planning.layout import Part
+from core.planning.physics import Rates, Traits
+from core.settings import Settings
+
+Basis: TypeAlias = Literal["measured", "published", "estimated"]
+Site: TypeAlias = Literal["gpu", "cpu", "mixed"]
+SPEED_CREDIT = "Published speeds: ByteShape, llama.cpp b8204."
+PROMPT_SPREAD = 2.5
+_SPREADS = {"gpu": 1.25, "cpu": 1.35, "mixed": 1.35, "guessed RAM": 1.6, "guessed GPU": 2.0, "known": 1.1}
+"""A range runs from the figure divided by this to the figure times this."""
+_SAME_DEPTH_TOKENS = 2048
+_LARGEST_CORRECTION = 3
+
+
+@dataclass(frozen=True)
+class Run:
+    """A reply that this computer really generated, beside what the physics expected of it."""
+
+    model: str
+    placement: str
+    site: str
+    depth: int
+    tokens_per_s: float
+    expected_tokens_per_s: float
+    prompt_tokens_per_s: float | None
+    expected_prompt_tokens_per_s: float
+
+
+@dataclass(frozen=True)
+class Speed:
+    tokens_per_s: float
+    spread: float
+    basis: Basis
+    prompt_tokens_per_s: float
+    uncorrected_tokens_per_s: float
+    """Before this computer's runs. Files are ranked by it, so that noise never advises a new download."""
+
+    @property
+    def range(self) -> tuple[float, float]:
+        return self.tokens_per_s / self.spread, self.tokens_per_s * self.spread
+
+    @property
+    def prompt_range(self) -> tuple[float, float]:
+        return self.prompt_tokens_per_s / PROMPT_SPREAD, self.prompt_tokens_per_s * PROMPT_SPREAD
+
+
+def site_of(parts: Sequence[Part]) -> Site:
+    host = parts[-1]
+    if host.output.size_bytes:
+        return "cpu"
+    return "mixed" if host.layers.layer_count or host.experts.size_bytes else "gpu"
+
+
+def placement_key(settings: Settings) -> str:
+    """The settings that move generation speed."""
+    names = (
+        "device",
+        "n_gpu_layers",
+        "expert_layers_on_cpu",
+        "tensor_split",
+        "threads",
+        "cache_type_k",
+        "cache_type_v",
+        "flash_attn",
+    )
+    return " ".join(str(getattr(settings, name)) for name in names)
+
+
+def spread_of(traits: Traits, parts: Sequence[Part]) -> float:
+    site = site_of(parts)
+    if any(traits.gpus[part.device].is_guess for part in parts[:-1]):
+        return _SPREADS["guessed GPU"]
+    return _SPREADS["guessed RAM" if site != "gpu" and traits.is_ram_guess else site]
+
+
+class SpeedEstimator:
+    def __init__(self, machine: Machine, gpus: dict[str, Gpu], runs: Sequence[Run]) -> None:
+        self.traits = physics.traits_of(machine, gpus)
+        self._machine = machine
+        self._gpus = gpus
+        self._runs: dict[tuple[str, str], list[Run]] = defaultdict(list)
+        for run in runs:
+            self._runs[run.model, run.placement].append(run)
+
+    def expected(self, file: ModelFile, settings: Settings, depth: int, parts: Sequence[Part] = ()) -> Rates:
+        parts = parts or layout.divide(file.shape, settings)
+        return physics.rates(file.shape, settings, parts, depth, self.traits, physics.fitted_coefficients())
+
+    def speed(self, file: ModelFile, settings: Settings, parts: Sequence[Part], depth: int) -> Speed:
+        expected, site = self.expected(file, settings, depth, parts), site_of(parts)
+        published = self._published(settings, site)
+        is_published = file.model in published and depth < _SAME_DEPTH_TOKENS
+        uncorrected = (
+            published[file.model] if is_published else expected.tokens_per_s * self._anchor(file, settings, published)
+        )
+        prompt = expected.prompt_tokens_per_s * self._correction(site, expected, of_prompts=True)
+
+        if own := self._runs.get((file.model, placement_key(settings))):
+            near = [run.tokens_per_s for run in own if abs(run.depth - depth) < _SAME_DEPTH_TOKENS]
+            if near:
+                return Speed(statistics.median(near), _SPREADS["known"], "measured", prompt, uncorrected)
+        if is_published and not own:
+            return Speed(uncorrected, _SPREADS[site], "published", prompt, uncorrected)
+        # This computer's own runs are better evidence than another's with the same device.
+        start = expected.tokens_per_s if own or not published else uncorrected
+        correction = self._correction(site, expected, of_prompts=False) if own or not published else 1
+        return Speed(start * correction, spread_of(self.traits, parts), "estimated", prompt, uncorrected)
+
+    def _published(self, settings: Settings, site: Site) -> dict[str, float]:
+        if site == "cpu" and (cpu := tables.find_cpu(self._machine.cpu.name)) and settings.threads >= min(cpu.cores, 8):
+            return _published_speeds().get((cpu.name, "cpu"), {})
+        if site == "gpu" and len(settings.device_names) == 1:
+            gpu = self._gpus[settings.device_names[0]]
+            if spec := tables.spec_of(gpu):
+                return _published_speeds().get((spec.name, gpu.backend or ""), {})
+        return {}
+
+    def _anchor(self, file: ModelFile, settings: Settings, published: dict[str, float]) -> float:
+        """Puts an estimate on the scale of its nearest published relative, so that the two compare."""
+        relatives = [other for model in published if (other := catalogue.find(model)) and other.family == file.family]
+        if not relatives:
+            return 1
+        nearest = min(
+            relatives, key=lambda other: (other.publisher != file.publisher, abs(other.size_bytes - file.size_bytes))
+        )
+        return published[nearest.model] / self.expected(nearest, settings, 0).tokens_per_s
+
+    def _correction(self, site: Site, expected: Rates, *, of_prompts: bool) -> float:
+        """How this computer's runs differed from the physics. Runs of like speed on like devices count most."""
+        total = 0.0
+        weight_sum = 0.2  # The physics' own say.
+        for runs in self._runs.values():
+            ratios = [
+                (run.prompt_tokens_per_s or 0) / run.expected_prompt_tokens_per_s
+                if of_prompts
+                else run.tokens_per_s / run.expected_tokens_per_s
+                for run in runs
+            ]
+            if ratios := [ratio for ratio in ratios if ratio]:
+                slower, faster = sorted((runs[0].expected_tokens_per_s, expected.tokens_per_s))
+                weight = slower / faster * (1 if runs[0].site == site else 0.1)
+                total += weight * math.log(
+                    min(max(statistics.median(ratios), 1 / _LARGEST_CORRECTION), _LARGEST_CORRECTION)
+                )
+                weight_sum += weight
+        return math.exp(total / weight_sum)
+
+
+@cache
+def _published_speeds() -> dict[tuple[str, str], dict[str, float]]:
+    speeds: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+    for row in resources.table("published_speeds.csv"):
+        speeds[row["device"], row["backend"]][row["model"]] = float(row["tokens_per_s"])
+    return dict(speeds)
