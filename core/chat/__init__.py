@@ -1,0 +1,1 @@
+"""Messages into prompts, and generated text into replies."""

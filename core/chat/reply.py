@@ -1,0 +1,78 @@
+"""Separates a model's reasoning from its answer, wherever the stream happens to be cut."""
+
+from dataclasses import dataclass
+
+from core.engine.protocol import THINK_CLOSE, THINK_OPEN, Ending, Usage
+from core.jobs import Event
+from core.units import speed_text
+
+ENDING_NOTES: dict[Ending, str] = {
+    "stopped": "Stopped.",
+    "limit": "The reply reached its token limit.",
+    "context_full": "The context is full. Start a new chat, or load the model with a larger context.",
+}
+
+
+@dataclass(frozen=True)
+class ReplyDelta(Event):
+    reasoning: str
+    text: str
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class Reply:
+    reasoning: str
+    text: str
+    usage: Usage
+    ending: Ending
+
+
+def usage_text(usage: Usage) -> str:
+    parts = [f"{usage.generated_tokens:,} token{'s' * (usage.generated_tokens != 1)}"]
+    if usage.tokens_per_s:
+        parts.append(f"{speed_text(usage.tokens_per_s)} tok/s")
+    if usage.first_token_s is not None:
+        parts.append(f"first token after {usage.first_token_s:.2f} s")
+    return " · ".join(parts)
+
+
+class ReplyParser:
+    def __init__(self, *, starts_in_reasoning: bool) -> None:
+        self.reasoning = self.text = ""
+        self._in_reasoning = starts_in_reasoning
+        self._held = ""
+
+    def feed(self, generated: str, *, is_last: bool = False) -> tuple[str, str]:
+        """Returns the new reasoning and the new text. What may be the start of a tag is held back."""
+        self._held += generated
+        before = len(self.reasoning), len(self.text)
+        while self._held and self._advance(is_last):
+            pass
+        return self.reasoning[before[0] :], self.text[before[1] :]
+
+    def _advance(self, is_last: bool) -> bool:
+        """Consume from the held text. Returns whether to go on."""
+        if self._in_reasoning:
+            thought, tag, rest = self._held.partition(THINK_CLOSE)
+            if not tag and not is_last:
+                start = thought.rfind("<")
+                thought = thought[:start] if start >= 0 and THINK_CLOSE.startswith(thought[start:]) else thought
+            # Trailing blanks wait too: they are dropped if the tag follows.
+            thought = thought.rstrip()
+            self._held = rest if tag else self._held[len(thought) :]
+            self.reasoning += thought if self.reasoning else thought.lstrip()
+            self._in_reasoning = not tag
+            return bool(tag)
+        if not self.text:
+            opening = self._held.lstrip()
+            for tag in (THINK_OPEN, THINK_CLOSE):
+                if opening.startswith(tag):
+                    self._held, self._in_reasoning = opening[len(tag) :], tag == THINK_OPEN
+                    return True
+                if tag.startswith(opening) and not is_last:
+                    return False
+            self._held = opening
+        self.text += self._held
+        self._held = ""
+        return False

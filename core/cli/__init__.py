@@ -1,0 +1,44 @@
+"""The terminal commands. Each imports its machinery when it runs, to keep --help quick."""
+
+import io
+import sys
+from collections.abc import Sequence
+
+import click
+
+from core import __version__
+from core.cli.chat import chat
+from core.cli.detect import detect
+from core.cli.download import download
+from core.cli.plan import plan
+from core.cli.recommend import recommend
+from core.errors import explain
+
+
+@click.group(
+    commands=[detect, recommend, plan, download, chat], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__, prog_name="Ridgeline")
+def ridgeline() -> None:
+    """Finds the model file and settings that run best on this computer, and runs them.
+
+    With no command, the window opens. MODEL is a path, owner/repo/file.gguf, starter or starter-vision.
+    """
+
+
+def main(arguments: Sequence[str]) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    try:
+        return int(ridgeline.main(arguments, "ridgeline", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        return 130
+    except Exception as error:
+        from core.cli.output import say
+
+        say(explain(error).message)
+        return 1

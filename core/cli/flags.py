@@ -1,0 +1,53 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from core.options import Option
+from core.settings import ENGINE_OPTIONS, SAMPLING_OPTIONS, load_mode_for
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+no_vision = click.option("--no-vision", is_flag=True, help="Leave out the projector that lets a model see images.")
+machine = click.option(
+    "--machine",
+    "machine_path",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Plan for the computer in this file.",
+)
+
+
+def option_for(name: str) -> Callable[[Command], Command]:
+    option = (ENGINE_OPTIONS | SAMPLING_OPTIONS)[name]
+    if option.kind is bool:
+        flags = [f"{option.long_flag}/{option.off_flag}"] if option.off_flag else option.flags
+        return click.option(*flags, name, is_flag=True, default=None, help=option.help)
+    metavar = f"[{'|'.join(option.choices)}]" if option.choices else "TEXT" if option.kind is str else "N"
+    bare: dict[str, Any] = {"is_flag": False, "flag_value": "on"} if "on" in option.choices else {}
+    return click.option(
+        *option.flags, name, callback=partial(_parse, option), metavar=metavar, help=option.help, **bare
+    )
+
+
+def llama_flags(command: Command) -> Command:
+    """llama.cpp's own flags. Pass what arrives for them to overrides_from."""
+    command = click.option("--mlock", is_flag=True, help="Keep the model from being paged out.")(command)
+    command = click.option("--no-mmap", is_flag=True, help="Read the model into RAM instead of mapping it.")(command)
+    for name in reversed(ENGINE_OPTIONS | SAMPLING_OPTIONS):
+        command = option_for(name)(command)
+    return command
+
+
+def overrides_from(*, no_mmap: bool = False, mlock: bool = False, **values: Any) -> dict[str, Any]:
+    older = {"load_mode": load_mode_for(no_mmap=no_mmap, mlock=mlock)} if no_mmap or mlock else {}
+    return older | {name: value for name, value in values.items() if value is not None}
+
+
+def _parse(option: Option, context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    return None if text is None else option.parse(text)

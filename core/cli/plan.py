@@ -1,0 +1,47 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from core.cli import flags
+
+
+@click.command()
+@click.argument("model")
+@flags.machine
+@click.option("--depth", type=click.IntRange(min=0), default=0, metavar="N", help="Tokens already in the context.")
+@flags.no_vision
+@click.option("--import", "pasted", metavar="COMMAND", help="Take settings from a llama-server command line.")
+@click.option("--save", type=click.Path(path_type=Path), metavar="FILE", help="Write the command as a .sh or .bat.")
+@flags.as_json
+@flags.llama_flags
+def plan(
+    model: str,
+    machine_path: Path | None,
+    depth: int,
+    no_vision: bool,
+    pasted: str | None,
+    save: Path | None,
+    as_json: bool,
+    **values: Any,
+) -> None:
+    """Say whether a model fits, how fast it will run, and with which settings."""
+    from core.cli import output, plans
+    from core.models import fetching
+    from core.planning.wishes import Wishes
+    from core.running import command_export, command_import, loading
+
+    imported = command_import.Imported(vision=True) if pasted is None else command_import.parse(pasted)
+    overrides = imported.overrides | flags.overrides_from(**values)
+    wishes = Wishes(vision=imported.vision and not no_vision, overrides=overrides, depth=depth)
+    planner = plans.planner_for(machine_path, wishes)
+    planned = loading.plan_file(planner, output.run(fetching.describe(model)), wishes)
+    notes = [imported.unknown_sentence] if imported.unknown else []
+    if save:
+        command_export.save_script(planned, save)
+    if as_json:
+        document = plans.to_json(planned)
+        output.show_json(document | {"warnings": document["warnings"] + notes})
+    else:
+        plans.show(planned)
+        output.warn(notes)

@@ -1,0 +1,82 @@
+"""What `plan` and `recommend` share: the planner to ask, and a plan as JSON or text."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from core.cli import output
+from core.planning.planner import Plan, Planner
+from core.planning.wishes import Wishes
+from core.running import command_export, computer
+from core.running.session import sampling_for
+from core.units import MIB, file_size_text, speed_text
+
+
+def planner_for(machine_path: Path | None, wishes: Wishes) -> Planner:
+    if machine_path:
+        from core.hardware import machine_file
+
+        return Planner(machine_file.read(machine_path))
+    return output.run(computer.planner_here(wishes))
+
+
+def to_json(plan: Plan) -> dict[str, Any]:
+    return {
+        "model": plan.file.model,
+        "family": plan.file.family,
+        "size_bytes": plan.file.size_bytes,
+        "bits_per_weight": round(plan.file.bits_per_weight, 2),
+        "fits": plan.fits,
+        "fit": plan.fit.word,
+        "tokens_per_s": round(plan.speed.tokens_per_s, 2),
+        "tokens_per_s_range": [round(end, 2) for end in plan.speed.range],
+        "speed_basis": plan.speed.basis,
+        "prompt_tokens_per_s": round(plan.speed.prompt_tokens_per_s, 2),
+        "prompt_tokens_per_s_range": [round(end, 2) for end in plan.speed.prompt_range],
+        "quality": round(plan.quality, 4),
+        "quality_basis": plan.quality_basis,
+        "kl_divergences": dict(plan.file.kl_divergences),
+        "settings": asdict(plan.settings),
+        "sampling": asdict(sampling_for(plan)),
+        "memory": [item._asdict() | {"total_bytes": item.total_bytes} for item in plan.memory],
+        "weights_basis": "header" if plan.file.shape.is_from_header else "estimated",
+        "pools": [
+            {
+                "name": pool.title,
+                "capacity_bytes": pool.total_bytes,
+                "free_bytes": pool.free_bytes,
+                "needed_bytes": pool.needed_bytes,
+                "overhead_bytes": pool.overhead_bytes,
+                "headroom_bytes": pool.headroom_bytes,
+                "fit": pool.fit.word,
+            }
+            for pool in plan.pools
+        ],
+        "max_context": plan.max_context,
+        "warnings": [*plan.warnings, *plan.planner.machine.warnings],
+        "llama_server_args": command_export.server_arguments(plan),
+    }
+
+
+def show(plan: Plan) -> None:
+    speed = plan.speed
+    ranges = [" to ".join(map(speed_text, ends)) for ends in (speed.range, speed.prompt_range)]
+    for label, text in (
+        ("Model", f"{plan.file.model} ({file_size_text(plan.file.size_bytes)})"),
+        ("Fit", f"{plan.fit.word}; runs on {plan.placement}"),
+        ("Speed", f"{speed_text(speed.tokens_per_s)} tok/s ({speed.basis}; {ranges[0]})"),
+        ("Prompts", f"{speed_text(speed.prompt_tokens_per_s)} tok/s (estimated; {ranges[1]})"),
+        ("Quality", f"{100 * plan.quality:.1f} % ({plan.quality_basis})"),
+        ("Context", f"{plan.settings.ctx_size:,}; up to {plan.max_context:,} is comfortable with these settings"),
+    ):
+        output.show(f"{label:<9}{text}")
+    output.show()
+    output.show_table(
+        ["MiB", *(pool.title for pool in plan.pools)],
+        (
+            [label, *(f"{pool.breakdown()[label] / MIB:,.0f}" for pool in plan.pools)]
+            for label in plan.pools[0].breakdown()
+        ),
+    )
+    output.show(f"\n{command_export.shell_command(plan)}")
+    output.warn([*plan.warnings, *plan.planner.machine.warnings])

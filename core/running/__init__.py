@@ -1,0 +1,1 @@
+"""Where plans meet this computer: fetching, loading, replying and remembering speeds."""

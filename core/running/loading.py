@@ -1,0 +1,86 @@
+"""From a MODEL string to a running model: plan, fetch, confirm with a dry run, load."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from core.engine.protocol import Allocation, DryRun, LoadModel, OpenContext
+from core.engine.supervisor import Engine
+from core.errors import DoesNotFitError, RidgelineError
+from core.jobs import Job, Progress
+from core.models import fetching, library, names
+from core.models.library import LocalModel
+from core.models.model_file import ModelFile, Projector
+from core.planning import pools
+from core.planning.planner import Plan, Planner
+from core.planning.wishes import Wishes
+from core.running.session import Session
+
+_USUAL_PROJECTOR_BYTES = 900_000_000
+
+
+def plan_file(planner: Planner, file: ModelFile, wishes: Wishes) -> Plan:
+    """As Planner.plan, with the size of a projector that the user named."""
+    if named := wishes.overrides.get("mmproj"):
+        path = library.projector_path(named)
+        if not path.is_file() and (named in names.STARTERS or isinstance(names.locate(named), Path)):
+            raise RidgelineError(f"--mmproj {named} is not a projector file.")
+        file = replace(
+            file, projector=Projector(named, path.stat().st_size if path.is_file() else _USUAL_PROJECTOR_BYTES)
+        )
+    return planner.plan(file, wishes)
+
+
+def obtain(model: str, planner: Planner, wishes: Wishes, *, anyway: bool = False) -> Job[tuple[Plan, LocalModel]]:
+    """Download what is missing, unless the real header shows that it would not fit."""
+
+    def approve(file: ModelFile) -> str | None:
+        plan = plan_file(planner, file, wishes)
+        _refuse_if_impossible(plan, anyway)
+        return plan.settings.mmproj
+
+    file, local = yield from fetching.fetch(model, approve)
+    return plan_file(planner, file, wishes), local
+
+
+def load(model: str, planner: Planner, wishes: Wishes, *, anyway: bool = False) -> Job[Session]:
+    plan, local = yield from obtain(model, planner, wishes, anyway=anyway)
+    engine = Engine()
+    try:
+        yield Progress("Checking the plan with the engine")
+        plan = confirmed(plan, (yield from engine.request(DryRun(local.weights[0], plan.settings))))
+        _refuse_if_impossible(plan, anyway)
+        info = yield from engine.request(LoadModel(local.weights[0], local.projector, plan.settings))
+        yield Progress("Warming up")
+        allocation = yield from engine.request(OpenContext(plan.settings))
+        return Session(engine, plan, info, allocation)
+    except BaseException:
+        engine.close()
+        raise
+
+
+def confirmed(plan: Plan, dry_run: Allocation) -> Plan:
+    """The plan with the engine's figures for cache, state and compute. A dry run does not size the weights."""
+    planned_kv = sum(item.kv_bytes for item in plan.memory)
+    planned_state = sum(item.recurrent_bytes for item in plan.memory)
+
+    def share(total_bytes: int, planned_bytes: int, planned_total: int, is_first: bool) -> int:
+        return round(total_bytes * planned_bytes / planned_total) if planned_total else total_bytes * is_first
+
+    memory = [
+        item._replace(
+            kv_bytes=share(dry_run.kv_bytes, item.kv_bytes, planned_kv, index == 0),
+            recurrent_bytes=share(dry_run.recurrent_bytes, item.recurrent_bytes, planned_state, index == 0),
+            compute_bytes=buffers.compute_bytes
+            if (buffers := dry_run.devices.get(item.device))
+            else item.compute_bytes,
+        )
+        for index, item in enumerate(plan.memory)
+    ]
+    filled = pools.fill(plan.planner.machine, plan.planner.gpus, memory)
+    return replace(plan, memory=memory, pools=filled, fit=pools.worst_fit(filled))
+
+
+def _refuse_if_impossible(plan: Plan, anyway: bool) -> None:
+    if not plan.fits and not anyway:
+        remedy = f"a context of {plan.max_context:,} or less" if plan.max_context else "a smaller file"
+        raise DoesNotFitError(f"{plan.file.title} does not fit. {plan.shortfall} Choose {remedy}.")

@@ -1,0 +1,27 @@
+"""The entry point. Commands go to core.cli without Qt being imported."""
+
+import os
+import sys
+
+NO_SCREEN = """There is no screen to open Ridgeline's window on. These commands work in a terminal:
+  ridgeline detect                         describe this computer
+  ridgeline recommend                      pick the model file that suits it
+  ridgeline plan MODEL                     fit, speed and settings for one file
+  ridgeline download MODEL                 fetch a model
+  ridgeline chat starter --prompt "Hello"  talk to a tiny model"""
+
+
+def main() -> int:
+    if sys.argv[1:]:
+        from core import cli
+
+        return cli.main(sys.argv[1:])
+    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
+        print(NO_SCREEN, file=sys.stderr)
+        return 1
+    try:
+        from gui import application
+    except ImportError as error:
+        print(f"Qt cannot start: {error}. Install that library with your package manager.", file=sys.stderr)
+        return 1
+    return application.run(NO_SCREEN)
