@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from types import MappingProxyType
 from typing import Any, TypeAlias, TypeVar
 
 from core.errors import RidgelineError
@@ -10,6 +11,7 @@ from core.errors import RidgelineError
 T = TypeVar("T")
 Overrides: TypeAlias = Mapping[str, Any]
 """Values that the user fixed, by field name."""
+NO_OVERRIDES: Overrides = MappingProxyType({})
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from core import paths
 from core.hardware.machine import Cpu
 from core.units import MIB
 
-BLOCK_BYTES = 768 * MIB
+BLOCK_BYTES = 384 * MIB
 """Several times the largest desktop CPU's cache."""
 PASSES = 8
 

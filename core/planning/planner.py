@@ -59,8 +59,8 @@ class Plan:
         if self.site == "gpu":
             return "GPU" if len(self.memory) == 2 else f"{len(self.memory) - 1} GPUs"
         if self.settings.n_gpu_layers <= layer_count:
-            return f"{self.settings.n_gpu_layers - 1} of {layer_count} layers on GPU"
-        return f"GPU, experts of {min(self.settings.expert_layers_on_cpu, layer_count)} layers on CPU"
+            return f"GPU + CPU layers ({layer_count + 1 - self.settings.n_gpu_layers}/{layer_count})"
+        return f"GPU + CPU experts ({min(self.settings.expert_layers_on_cpu, layer_count)}/{layer_count})"
 
     @cached_property
     def max_context(self) -> int:

@@ -62,7 +62,7 @@ class Pool(NamedTuple):
         return {
             "Weights": items.weights_bytes,
             "KV cache": items.kv_bytes,
-            "Recurrent state": items.recurrent_bytes,
+            "State": items.recurrent_bytes,
             "Compute": items.compute_bytes,
             "Projector": items.vision_bytes,
             "Overhead": self.overhead_bytes,

@@ -10,6 +10,8 @@ from core.planning.pools import Fit
 from core.planning.wishes import Wishes
 
 QUALITY_TOLERANCE = 0.005
+SPEED_TOLERANCE = 0.03
+"""Closer than this is a tie, which the smaller file wins."""
 GOOD_QUALITY = 0.96
 USABLE_TOKENS_PER_S = 6
 SMALL_MODEL_BITS = 4
@@ -89,9 +91,9 @@ def pick_from(options: Sequence[Plan]) -> Plan | None:
     if not candidates:
         return None
     bar = max(plan.quality for plan in candidates) - QUALITY_TOLERANCE
-    return max(
-        (plan for plan in candidates if plan.quality >= bar), key=lambda plan: plan.speed.uncorrected_tokens_per_s
-    )
+    speeds = {plan: plan.speed.uncorrected_tokens_per_s for plan in candidates if plan.quality >= bar}
+    fastest = [plan for plan, speed in speeds.items() if speed >= max(speeds.values()) * (1 - SPEED_TOLERANCE)]
+    return min(fastest, key=lambda plan: plan.file.size_bytes)
 
 
 def frontier_of(options: Sequence[Plan], merit: Callable[[Plan], float] = lambda plan: plan.quality) -> list[Plan]:

@@ -13,7 +13,7 @@ from core.errors import RidgelineError
 from core.hardware.machine import Gpu, Machine
 from core.jobs import Job
 from core.models import catalogue
-from core.options import Overrides
+from core.options import NO_OVERRIDES, Overrides
 from core.planning.planner import LOCK_REFUSED, Plan
 from core.planning.speed import Run, placement_key
 from core.running import measurements
@@ -23,7 +23,7 @@ FEWEST_TOKENS_MEASURED = 16
 FEWEST_PROMPT_TOKENS_MEASURED = 256
 
 
-def sampling_for(plan: Plan, overrides: Overrides = {}) -> Sampling:
+def sampling_for(plan: Plan, overrides: Overrides = NO_OVERRIDES) -> Sampling:
     """The model card's preset for the mode, under whatever the user set."""
     chosen = only({**plan.wishes.overrides, **overrides}, SAMPLING_OPTIONS)
     preset = catalogue.sampling_preset(
@@ -44,7 +44,7 @@ class Session(AbstractContextManager["Session"]):
     def __exit__(self, *exception: object) -> None:
         self.engine.close()
 
-    def reply(self, messages: Sequence[Message], overrides: Overrides = {}) -> Job[Reply]:
+    def reply(self, messages: Sequence[Message], overrides: Overrides = NO_OVERRIDES) -> Job[Reply]:
         sampling = sampling_for(self.plan, overrides)
         prompt = self.prompts.build(messages, thinks=sampling.thinks)
         parser = ReplyParser(starts_in_reasoning=prompt.starts_in_reasoning)

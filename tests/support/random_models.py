@@ -207,7 +207,7 @@ def _filling(tensor: str, quant: Quant, random: np.random.Generator) -> memoryvi
     if "norm" in tensor or tensor.endswith("ssm_a"):
         return np.full(1024, 1 if "norm" in tensor else -0.05, np.float32).data.cast("B")
     blocks = _blocks(quant)
-    return blocks[random.integers(len(blocks) // 2) :].data.cast("B")
+    return memoryview(blocks[random.integers(len(blocks) // 2) :]).cast("B")
 
 
 @cache

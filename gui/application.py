@@ -1,0 +1,61 @@
+"""Starts Qt and the window."""
+
+import gc
+import os
+import signal
+import sys
+from types import TracebackType
+
+from PySide6.QtCore import QtMsgType, qInstallMessageHandler
+from PySide6.QtWidgets import QApplication
+
+from core import __version__
+from core.errors import explain
+from gui.shared import icons
+from gui.shared.theme import FONT_PIXELS, theme
+
+
+def prepare(application: QApplication) -> None:
+    application.setApplicationName("Ridgeline")
+    application.setApplicationVersion(__version__)
+    application.setWindowIcon(icons.application_icon())
+    application.setStyle("Fusion")
+    font = application.font()
+    font.setPixelSize(FONT_PIXELS)
+    application.setFont(font)
+    theme().follow_system()
+
+
+def run(no_screen_advice: str) -> int:
+    def explain_failure_to_start(kind: QtMsgType, _: object, text: str) -> None:
+        # Qt is about to abort, as it does when DISPLAY names a screen that is not there.
+        print(no_screen_advice if kind is QtMsgType.QtFatalMsg else text, file=sys.stderr, flush=True)
+        if kind is QtMsgType.QtFatalMsg:
+            os._exit(1)
+
+    qInstallMessageHandler(explain_failure_to_start)
+    application = QApplication(sys.argv)
+    qInstallMessageHandler(None)
+    prepare(application)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    # Only after PySide6, or pyqtgraph would look for another Qt binding first.
+    from pyqtgraph.util.garbage_collector import GarbageCollector
+
+    from gui.window import MainWindow
+
+    # Python's own collection can run on any thread, and would destroy widgets there.
+    collector = GarbageCollector()
+    window = MainWindow()
+
+    def report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        sys.__excepthook__(kind, error, trace)
+        if isinstance(error, Exception):
+            window.report(explain(error))
+
+    sys.excepthook = report
+    window.show()
+    gc.freeze()
+    status = application.exec()
+    collector.timer.stop()
+    return status

@@ -1,0 +1,1 @@
+"""The page that charts the files and recommends one."""

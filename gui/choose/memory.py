@@ -1,0 +1,119 @@
+"""A plan's memory: stacked bars for the card, and the figures as a grid."""
+
+from PySide6.QtCore import QRectF, Qt
+from PySide6.QtGui import QBrush, QColor, QPainter, QPaintEvent
+from PySide6.QtWidgets import QGridLayout, QWidget
+
+from core.planning.planner import Plan
+from core.planning.pools import Pool
+from core.units import GIB, MIB, memory_text
+from gui.choose.choice import Choice
+from gui.shared.bars import Bar
+from gui.shared.theme import XS, L, M, S, colors
+from gui.shared.widgets import ElidedLabel, Label, clear, column, row, scrolling, tooltip
+
+_KEY_COLUMNS, _KEY_ROW_PIXELS, _SWATCH_PIXELS = 3, 17, 9
+_HEADROOM = "Headroom"
+
+
+class MemoryBars(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.bars: list[_PoolBar] = []
+        self._bar_column = column()
+        self._key = _Key()
+        self.setLayout(column(self._bar_column, self._key, spacing=S))
+
+    def show_plan(self, plan: Plan) -> None:
+        if len(self.bars) != len(plan.pools):
+            clear(self._bar_column)
+            self.bars = [_PoolBar() for _ in plan.pools]
+            for bar in self.bars:
+                self._bar_column.addWidget(bar)
+        for bar, pool in zip(self.bars, plan.pools, strict=True):
+            bar.show_pool(pool)
+        self._key.show_plan(plan)
+
+
+class _PoolBar(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.title, self.figure, self.bar = ElidedLabel(role="strong"), Label(role="muted"), Bar("Memory", 12)
+        self.setLayout(column(row(self.title, None, self.figure), self.bar, spacing=XS))
+
+    def show_pool(self, pool: Pool) -> None:
+        self.title.setText(pool.title)
+        self.figure.setText(f"{pool.needed_bytes / GIB:.1f} of {pool.total_bytes / GIB:.1f} GiB")
+        scale_bytes = max(pool.total_bytes, pool.needed_bytes)
+        self.bar.set_stack(
+            [size / scale_bytes for size in pool.contents().values()], 1 - pool.comfortable_bytes / scale_bytes
+        )
+        self.setToolTip(tooltip("\n".join(f"{name}: {memory_text(size)}" for name, size in pool.breakdown().items())))
+
+
+class _Key(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self._series: dict[str, int | None] = {}
+
+    def show_plan(self, plan: Plan) -> None:
+        names = enumerate(plan.pools[0].contents())
+        used = {name: index for index, name in names if any(pool.contents()[name] for pool in plan.pools)}
+        self._series = {**used, _HEADROOM: None}
+        self.setFixedHeight(_KEY_ROW_PIXELS * -(-len(self._series) // _KEY_COLUMNS))
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            font = painter.font()
+            font.setPixelSize(11)
+            painter.setFont(font)
+            painter.setPen(QColor(colors().muted))
+            for place, (name, index) in enumerate(self._series.items()):
+                line, cell = divmod(place, _KEY_COLUMNS)
+                box = QRectF(cell * self.width() * 0.31, line * _KEY_ROW_PIXELS, self.width(), _KEY_ROW_PIXELS)
+                swatch = QRectF(box.left(), box.center().y() - _SWATCH_PIXELS / 2, _SWATCH_PIXELS, _SWATCH_PIXELS)
+                painter.fillRect(swatch, QColor(colors().border if index is None else colors().series[index]))
+                if index is None:
+                    painter.fillRect(swatch, QBrush(QColor(colors().muted), Qt.BrushStyle.BDiagPattern))
+                painter.drawText(box.adjusted(_SWATCH_PIXELS + XS + 1, 0, 0, 0), Qt.AlignmentFlag.AlignVCenter, name)
+
+
+class MemoryGrid(QWidget):
+    def __init__(self, choice: Choice) -> None:
+        super().__init__()
+        self._choice = choice
+        self._grid = QGridLayout()
+        self._grid.setHorizontalSpacing(L)
+        self._note = Label(role="caption", wraps=True)
+        self.setLayout(column(scrolling(column(self._grid, self._note, None, spacing=M, margin=M))))
+        choice.changed.connect(self._draw)
+
+    def showEvent(self, event: object) -> None:
+        self._draw()
+
+    def _draw(self) -> None:
+        plan = self._choice.selected
+        if not self.isVisible():
+            return
+        clear(self._grid)
+        if plan is None:
+            self._note.setText("Select a file to see what it needs.")
+            return
+        lines = [["MiB", *plan.pools[0].breakdown()]]
+        lines += [[pool.title, *(f"{size / MIB:,.0f}" for size in pool.breakdown().values())] for pool in plan.pools]
+        for line, cells in enumerate(lines):
+            for place, text in enumerate(cells):
+                label = Label(text, "caption" if line == 0 else "" if place else "strong")
+                self._grid.addWidget(
+                    label, line, place, Qt.AlignmentFlag.AlignRight if place else Qt.AlignmentFlag.AlignLeft
+                )
+        source = (
+            "are read from the file's header"
+            if plan.file.shape.is_from_header
+            else "by device are estimates until the header is read"
+        )
+        self._note.setText(
+            f"Weights {source}. Overhead is the driver's and the engine's own. "
+            "Headroom is left for the desktop and other programs, and grows when they already hold more."
+        )

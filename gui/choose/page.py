@@ -1,0 +1,77 @@
+"""Lays the Choose page out."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QSplitter, QTabWidget, QWidget
+
+from core.errors import RidgelineError
+from core.jobs import Progress
+from gui.choose.card import Card
+from gui.choose.chart import FrontierChart
+from gui.choose.choice import Choice
+from gui.choose.controls import Controls
+from gui.choose.expert import ExpertPanel
+from gui.choose.hardware import HardwareBar
+from gui.choose.memory import MemoryGrid
+from gui.choose.table import FileTable
+from gui.shared.bars import Bar
+from gui.shared.host import ModelHost
+from gui.shared.notice import Notice
+from gui.shared.theme import XS, L, M
+from gui.shared.widgets import Button, Label, column, frame, row
+
+
+class ChoosePage(QWidget):
+    def __init__(self, host: ModelHost) -> None:
+        super().__init__()
+        self.choice = choice = Choice(self, host)
+        self.hardware = HardwareBar(choice)
+        self.controls = Controls(choice)
+        self.notice = Notice()
+        self._setting_notice = Notice()
+        self._stage, self._bar = Label(role="muted"), Bar("Reading headers")
+        self._opening = frame(row(self._stage, self._bar, Button("Cancel", choice.cancel_opening), spacing=M))
+        self.chart = FrontierChart(choice)
+        self.table = FileTable(choice)
+        self.expert = ExpertPanel(choice)
+        self.card = Card(choice)
+        self.tabs = QTabWidget()
+        for widget, title in (
+            (self.table, "All files"),
+            (MemoryGrid(choice), "Memory"),
+            (self.expert, "Expert settings"),
+        ):
+            self.tabs.addTab(widget, title)
+        splitter = QSplitter(Qt.Orientation.Vertical)
+        splitter.setHandleWidth(M)
+        splitter.setChildrenCollapsible(False)
+        splitter.addWidget(frame(column(self.chart), "panel"))
+        splitter.addWidget(frame(column(self.tabs, margin=XS), "panel"))
+        splitter.setSizes([3400, 1900])
+        self.chart.setMinimumHeight(200)
+        body = row(splitter, self.card, spacing=M)
+        layout = column(self.hardware, self.controls, self._opening, self.notice, self._setting_notice, body, spacing=M)
+        layout.setContentsMargins(L, M, L, M)
+        layout.setStretchFactor(body, 1)
+        self.setLayout(layout)
+        self._opening.hide()
+        choice.progressed.connect(self._show_opening)
+        choice.failed.connect(self._report)
+        choice.changed.connect(self._show_setting_error)
+
+    def showEvent(self, event: object) -> None:
+        self.choice.refresh()
+
+    def _show_opening(self, event: Progress | None) -> None:
+        self._opening.setVisible(event is not None)
+        if event:
+            self.notice.hide()
+            self._stage.setText(event.stage)
+            self._bar.set_fraction(event.fraction)
+
+    def _report(self, error: RidgelineError) -> None:
+        self.notice.report(error, {"Dismiss": self.notice.hide})
+
+    def _show_setting_error(self) -> None:
+        self._setting_notice.hide()
+        if self.choice.error:
+            self._setting_notice.report(self.choice.error, {"Reset settings": self.expert.reset})

@@ -1,0 +1,78 @@
+"""Runs a core job on a thread, and turns its events into signals on the GUI thread."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from PySide6.QtCore import QObject, Qt, Signal
+
+from core.errors import explain
+from core.jobs import TICK, Event, Job, finish
+
+
+class _CancelledError(Exception):
+    pass
+
+
+class Task(QObject):
+    """Emits exactly one of done, failed and cancelled, and then ended."""
+
+    progressed = Signal(object)
+    done = Signal(object)
+    failed = Signal(object)
+    cancelled = Signal()
+    ended = Signal()
+    _arrived = Signal(object)
+    _running: ClassVar[set["Task"]] = set()
+
+    def __init__(self, job: Job[Any]) -> None:
+        super().__init__()
+        self._cancelling = threading.Event()
+        self._arrived.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
+        self._running.add(self)
+        # Signals connected straight after construction miss nothing: delivery waits for the event loop.
+        self._thread = threading.Thread(target=self._work, args=[job], name="task", daemon=True)
+        self._thread.start()
+
+    def cancel(self) -> None:
+        self._cancelling.set()
+
+    @classmethod
+    def stop_all(cls, wait_s: float = 3) -> None:
+        """For closing down: nothing more is delivered."""
+        deadline_s = time.monotonic() + wait_s
+        tasks, cls._running = cls._running, set()
+        for task in tasks:
+            task.cancel()
+        for task in tasks:
+            task._thread.join(max(deadline_s - time.monotonic(), 0))
+
+    def _work(self, job: Job[Any]) -> None:
+        try:
+            result = finish(job, self._relay)
+            self._post(lambda: self.done.emit(result), is_last=True)
+        except _CancelledError:
+            self._post(self.cancelled.emit, is_last=True)
+        except Exception as raised:
+            error = explain(raised)
+            self._post(lambda: self.failed.emit(error), is_last=True)
+
+    def _relay(self, event: Event) -> None:
+        if self._cancelling.is_set():
+            raise _CancelledError
+        if event is not TICK:
+            self._post(lambda: self.progressed.emit(event))
+
+    def _post(self, emit: Callable[[], None], *, is_last: bool = False) -> None:
+        with suppress(RuntimeError):  # Qt has shut down.
+            self._arrived.emit((emit, is_last))
+
+    def _deliver(self, arrival: tuple[Callable[[], None], bool]) -> None:
+        emit, is_last = arrival
+        if self in self._running:
+            emit()
+            if is_last:
+                self._running.discard(self)
+                self.ended.emit()

@@ -1,0 +1,165 @@
+"""Small building blocks. Their `role` picks a style from resources/style.qss."""
+
+import html
+from collections.abc import Callable
+from typing import TypeVar
+
+from PySide6.QtCore import QPointF, QRectF, QSize, Qt
+from PySide6.QtGui import QColor, QPainter, QPaintEvent
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QCheckBox,
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QLayout,
+    QPushButton,
+    QScrollArea,
+    QSizePolicy,
+    QVBoxLayout,
+    QWidget,
+)
+
+from gui.shared import icons
+from gui.shared.theme import S, colors, theme
+
+Layout = TypeVar("Layout", bound=QBoxLayout)
+Item = QWidget | QLayout | None
+"""None is a stretch."""
+
+
+def row(*items: Item, spacing: int = S, margin: int = 0) -> QHBoxLayout:
+    return _filled(QHBoxLayout(), items, spacing, margin)
+
+
+def column(*items: Item, spacing: int = S, margin: int = 0) -> QVBoxLayout:
+    return _filled(QVBoxLayout(), items, spacing, margin)
+
+
+def _filled(layout: Layout, items: tuple[Item, ...], spacing: int, margin: int) -> Layout:
+    layout.setSpacing(spacing)
+    layout.setContentsMargins(margin, margin, margin, margin)
+    for item in items:
+        if item is None:
+            layout.addStretch(1)
+        elif isinstance(item, QLayout):
+            layout.addLayout(item)
+        else:
+            layout.addWidget(item)
+    return layout
+
+
+def clear(layout: QLayout) -> None:
+    while item := layout.takeAt(0):
+        if widget := item.widget():
+            widget.hide()
+            widget.deleteLater()
+
+
+def frame(layout: QLayout, role: str = "") -> QFrame:
+    made = QFrame()
+    made.setProperty("role", role)
+    made.setLayout(layout)
+    return made
+
+
+def scrolling(layout: QLayout) -> QScrollArea:
+    area = QScrollArea()
+    area.setWidgetResizable(True)
+    area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    area.setWidget(frame(layout, "clear"))
+    return area
+
+
+def tooltip(text: str) -> str:
+    """Qt would take text that looks like HTML for HTML."""
+    return f"<qt>{html.escape(text).replace(chr(10), '<br>')}</qt>" if text else ""
+
+
+class Label(QLabel):
+    """Always plain text."""
+
+    def __init__(self, text: str = "", role: str = "", *, wraps: bool = False) -> None:
+        super().__init__(text)
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setProperty("role", role)
+        self.setWordWrap(wraps)
+
+    def show_text(self, text: str) -> None:
+        """Hides the label while it has nothing to say."""
+        self.setText(text)
+        self.setVisible(bool(text))
+
+
+class ElidedLabel(Label):
+    """Gives way when room is short, and keeps the whole text in its tooltip."""
+
+    def minimumSizeHint(self) -> QSize:
+        return QSize(24, super().minimumSizeHint().height())
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        shown = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideRight, self.width())
+        self.setToolTip("" if shown == self.text() else tooltip(self.text()))
+        with QPainter(self) as painter:
+            painter.drawText(self.rect(), self.alignment(), shown)
+
+
+class Button(QPushButton):
+    def __init__(
+        self, text: str, on_click: Callable[[], object], role: str = "", icon: str = "", tip: str = ""
+    ) -> None:
+        super().__init__()
+        self.setProperty("role", role)
+        self.setToolTip(tooltip(tip))
+        self.setAccessibleName("" if text else tip)
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.clicked.connect(lambda: on_click())
+        theme().changed.connect(self._draw_icon)
+        self.relabel(text, icon)
+
+    def relabel(self, text: str, icon: str) -> None:
+        self.setText(text)
+        self._icon_name = icon
+        self._draw_icon()
+
+    def _draw_icon(self) -> None:
+        if self._icon_name:
+            color = {"primary": colors().on_accent, "link": colors().accent}.get(self.property("role"), colors().text)
+            # Qt sets text hard against its icon, so the icon brings a margin.
+            self.setIconSize(QSize(20 if self.text() else 16, 16))
+            self.setIcon(icons.icon(self._icon_name, color, aspect=self.iconSize().width() / 16))
+
+
+class Switch(QCheckBox):
+    _TRACK = QSize(32, 18)
+
+    def __init__(self, text: str, tip: str) -> None:
+        super().__init__(text)
+        self.setToolTip(tooltip(tip))
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
+
+    def sizeHint(self) -> QSize:
+        return QSize(self._TRACK.width() + S + self.fontMetrics().horizontalAdvance(self.text()) + 4, 24)
+
+    def hitButton(self, position: object) -> bool:
+        return True
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        track = QRectF(1, (self.height() - self._TRACK.height()) / 2, self._TRACK.width(), self._TRACK.height())
+        radius = track.height() / 2
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            fill = QColor(colors().accent if self.isChecked() and self.isEnabled() else colors().faint)
+            painter.setPen(QColor(colors().text) if self.hasFocus() else fill)
+            painter.setBrush(fill)
+            painter.drawRoundedRect(track, radius, radius)
+            painter.setPen(Qt.PenStyle.NoPen)
+            painter.setBrush(QColor(colors().surface))
+            knob_x = track.right() - radius if self.isChecked() else track.left() + radius
+            painter.drawEllipse(QPointF(knob_x, track.center().y()), radius - 2, radius - 2)
+            painter.setPen(QColor(colors().text if self.isEnabled() else colors().faint))
+            painter.drawText(
+                self.rect().adjusted(round(track.right()) + S, 0, 0, 0), Qt.AlignmentFlag.AlignVCenter, self.text()
+            )

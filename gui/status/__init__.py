@@ -1,0 +1,1 @@
+"""What stays in view on every page: downloads and gauges."""

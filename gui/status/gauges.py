@@ -1,0 +1,161 @@
+"""The strip at the foot of the window: speed, memory and context."""
+
+from collections import deque
+
+from PySide6.QtCore import QPointF, Qt
+from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QPolygonF
+from PySide6.QtWidgets import QFrame, QWidget
+
+from core.engine.protocol import Usage
+from core.hardware.machine import Gpu
+from core.hardware.sensors import Reading
+from core.jobs import Progress
+from core.units import GIB, speed_text
+from gui.shared.bars import Bar
+from gui.shared.host import ModelHost
+from gui.shared.theme import XL, XS, L, S, colors
+from gui.shared.widgets import ElidedLabel, clear, column, row, tooltip
+
+UNKNOWN = "–"
+SAMPLE_S = 0.25
+SAMPLES_SHOWN = 60
+NEARLY_FULL = 0.95
+
+
+class Gauge(QWidget):
+    def __init__(self, title: str, below: QWidget | None = None) -> None:
+        super().__init__()
+        self.title = ElidedLabel(title, "kicker")
+        self.value = ElidedLabel(UNKNOWN, "strong")
+        self.bar = Bar(title, 4)
+        self.setAccessibleName(title)
+        self.setLayout(column(self.title, self.value, below or self.bar, None, spacing=XS // 2))
+        self.setMinimumWidth(64)
+
+    def show_value(self, text: str, fraction: float | None = None, *, can_overflow: bool = False) -> None:
+        self.value.setText(text)
+        self.bar.set_fraction(fraction, is_alarming=can_overflow and (fraction or 0) > NEARLY_FULL)
+
+    def show_memory(self, used_bytes: int, total_bytes: int) -> None:
+        self.show_value(
+            f"{used_bytes / GIB:.1f} / {total_bytes / GIB:.1f} GiB", used_bytes / total_bytes, can_overflow=True
+        )
+
+
+class SpeedPlot(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setAccessibleName("Recent speed")
+        self.setToolTip(tooltip(f"Tokens per second over the last {SAMPLES_SHOWN * SAMPLE_S:.0f} s of generation"))
+        self.setMinimumWidth(60)
+        self.samples: deque[float] = deque(maxlen=SAMPLES_SHOWN)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        width, floor = self.width(), self.height() - 2
+        with QPainter(self) as painter:
+            painter.setPen(QColor(colors().border))
+            painter.drawLine(0, floor, width, floor)
+            if len(self.samples) < 2:
+                return
+            step, scale = width / max(len(self.samples) - 1, 12), (floor - 4) / max(self.samples)
+            points = [QPointF(index * step, floor - sample * scale) for index, sample in enumerate(self.samples)]
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.setPen(Qt.PenStyle.NoPen)
+            painter.setBrush(QColor(colors().accent_soft))
+            painter.drawPolygon(QPolygonF([QPointF(0, floor), *points, QPointF(points[-1].x(), floor)]))
+            painter.setPen(QPen(QColor(colors().accent), 1.5))
+            painter.drawPolyline(points)
+
+
+class Gauges(QFrame):
+    def __init__(self, host: ModelHost) -> None:
+        super().__init__()
+        self.setProperty("role", "bar")
+        self._host = host
+        self._sampled = (1, 0.0)
+        self.model = Gauge("MODEL")
+        self.speed = Gauge("SPEED", QWidget())
+        self.plot = SpeedPlot()
+        self.first_token = Gauge("FIRST TOKEN", QWidget())
+        self.prompt = Gauge("PROMPT")
+        self.vram = [Gauge("VRAM")]
+        self.ram = Gauge("RAM")
+        self.context = Gauge("CONTEXT")
+        self._vram_row = row(*self.vram, spacing=L)
+        self.speed.setFixedWidth(84)
+        self._layout = row(spacing=XL)
+        self._layout.setContentsMargins(L, S, L, S)
+        self._layout.addWidget(self.model, 18)
+        self._layout.addLayout(row(self.speed, self.plot, spacing=0), 16)
+        self._layout.addWidget(self.first_token, 8)
+        self._layout.addWidget(self.prompt, 11)
+        self._layout.addLayout(self._vram_row, 12)
+        self._layout.addWidget(self.ram, 12)
+        self._layout.addWidget(self.context, 12)
+        self.setLayout(self._layout)
+        self.setFixedHeight(self.sizeHint().height())
+        host.changed.connect(self._show_model)
+        host.progressed.connect(self._show_loading)
+        self._show_model()
+
+    def show_reading(self, reading: Reading) -> None:
+        self.ram.show_memory(reading.ram_used_bytes, reading.ram_bytes)
+        # Beside a card, an integrated GPU has nothing to show.
+        gpus = [gpu for gpu in reading.gpus if not gpu.is_unified] or reading.gpus[:1]
+        if len(self.vram) != max(len(gpus), 1):
+            clear(self._vram_row)
+            self.vram = [Gauge("VRAM") for _ in range(max(len(gpus), 1))]
+            for gauge in self.vram:
+                self._vram_row.addWidget(gauge, 1)
+            self._layout.setStretchFactor(self._vram_row, 12 * len(self.vram))
+        if not gpus:
+            self.vram[0].show_value("No GPU")
+        for gauge, gpu in zip(self.vram, gpus, strict=False):
+            _show_vram(gauge, gpu)
+
+    def show_usage(self, usage: Usage | None) -> None:
+        """None is a chat that has not begun."""
+        session = self._host.session
+        if session:
+            used, size = usage.context_used if usage else 0, session.plan.settings.slot_context
+            self.context.show_value(f"{used:,} / {size:,}", used / size, can_overflow=True)
+        if usage is None:
+            self.prompt.show_value(UNKNOWN)
+            return
+        self.prompt.show_value(
+            f"{usage.read_tokens:,} / {usage.prompt_tokens:,}", usage.read_tokens / usage.prompt_tokens
+        )
+        self.first_token.show_value(UNKNOWN if usage.first_token_s is None else f"{usage.first_token_s:.2f} s")
+        if usage.tokens_per_s is None:
+            self._sampled = (1, 0.0)
+            return
+        self.speed.show_value(f"{speed_text(usage.tokens_per_s)} tok/s")
+        tokens, seconds = self._sampled
+        if usage.generation_s - seconds >= SAMPLE_S or tokens == 1:
+            self.plot.samples.append((usage.generated_tokens - tokens) / (usage.generation_s - seconds))
+            self._sampled = (usage.generated_tokens, usage.generation_s)
+            self.plot.update()
+
+    def _show_model(self) -> None:
+        host = self._host
+        state = "LOADING" if host.is_loading else "READY" if host.session else "STOPPED" if host.error else ""
+        self.model.title.setText(f"MODEL · {state}" if state else "MODEL")
+        self.model.show_value(host.order.title if host.order else "None loaded", float(host.session is not None))
+        if not host.error:
+            for gauge in (self.speed, self.first_token, self.context):
+                gauge.show_value(UNKNOWN)
+            self.plot.samples.clear()
+            self.plot.update()
+            self.show_usage(None)
+
+    def _show_loading(self, event: Progress) -> None:
+        if event.fraction is not None:
+            self.model.bar.set_fraction(event.fraction)
+
+
+def _show_vram(gauge: Gauge, gpu: Gpu) -> None:
+    gauge.title.setText(f"VRAM · {gpu.short_name}")
+    if gpu.vram_bytes and gpu.free_bytes is not None:
+        gauge.show_memory(gpu.vram_bytes - gpu.free_bytes, gpu.vram_bytes)
+    else:
+        gauge.show_value("Shares RAM" if gpu.is_unified else "Not reported")

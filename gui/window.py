@@ -1,0 +1,113 @@
+"""The window: its pages, and the way from a click to a chat."""
+
+from functools import partial
+
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtGui import QCloseEvent, QKeySequence
+from PySide6.QtWidgets import QLabel, QMainWindow, QStackedWidget, QToolButton, QWidget
+
+from core.errors import RidgelineError
+from core.hardware import sensors
+from gui.chat.page import ChatPage
+from gui.choose.page import ChoosePage
+from gui.shared import icons
+from gui.shared.host import ModelHost, Order
+from gui.shared.notice import Notice
+from gui.shared.tasks import Task
+from gui.shared.theme import XS, M, S, colors, theme
+from gui.shared.widgets import column, frame, row
+from gui.status.downloads import Downloads
+from gui.status.gauges import Gauges
+
+
+class PageButton(QToolButton):
+    def __init__(self, title: str, icon: str, number: int) -> None:
+        super().__init__()
+        self._icon_name = icon
+        self.setText(title)
+        self.setProperty("role", "page")
+        self.setShortcut(QKeySequence(f"Ctrl+{number}"))
+        self.setToolTip(f"Ctrl+{number}")
+        self.setCheckable(True)
+        self.setAutoExclusive(True)
+        self.setFixedWidth(64)
+        self.setIconSize(QSize(22, 22))
+        self.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextUnderIcon)
+        theme().changed.connect(self._draw_icon)
+        self._draw_icon()
+
+    def _draw_icon(self) -> None:
+        self.setIcon(icons.icon(self._icon_name, colors().muted, colors().accent))
+
+
+class MainWindow(QMainWindow):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setWindowTitle("Ridgeline")
+        self.setMinimumSize(1000, 600)
+        self.resize(QSize(1360, 820).boundedTo(self.screen().availableSize()))
+        self._waiting: Order | None = None
+        self.host = ModelHost(self)
+        self.choose = ChoosePage(self.host)
+        self.chat = ChatPage(self.host)
+        self.downloads = Downloads(self.host)
+        self.gauges = Gauges(self.host)
+        self.notice = Notice()
+        self.pages = QStackedWidget()
+        self.page_buttons: dict[QWidget, PageButton] = {}
+        for page, title, icon in ((self.choose, "Choose", "chart-line-up"), (self.chat, "Chat", "chat-circle-text")):
+            self.pages.addWidget(page)
+            self.page_buttons[page] = button = PageButton(title, icon, self.pages.count())
+            button.clicked.connect(partial(self.show_page, page))
+        logo = QLabel()
+        logo.setPixmap(icons.application_icon().pixmap(32, 32))
+        logo.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        logo.setContentsMargins(0, XS, 0, M)
+        rail = frame(column(logo, *self.page_buttons.values(), None, spacing=XS, margin=S), "rail")
+        self.setCentralWidget(
+            frame(column(row(rail, self.pages, spacing=0), self.notice, self.downloads, self.gauges, spacing=0))
+        )
+
+        self.choose.card.ordered.connect(self.downloads.fetch)
+        self.chat.welcome.ordered.connect(self.downloads.fetch)
+        self.chat.welcome.choosing.connect(partial(self.show_page, self.choose))
+        self.chat.usage_changed.connect(self.gauges.show_usage)
+        self.chat.reply_ended.connect(self._load_waiting)
+        self.downloads.arrived.connect(self._load)
+        self.host.changed.connect(self._refresh_choice)
+        self._sensors = Task(sensors.watch())
+        self._sensors.progressed.connect(self._show_reading)
+        self._sensors.failed.connect(self.report)
+        self.show_page(self.choose)
+
+    def show_page(self, page: QWidget) -> None:
+        self.pages.setCurrentWidget(page)
+        self.page_buttons[page].setChecked(True)
+        page.setFocus()
+
+    def report(self, error: RidgelineError) -> None:
+        """For a fault that belongs to no page."""
+        self.notice.report(error, {"Dismiss": self.notice.hide})
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        Task.stop_all()
+        self.host.close()
+
+    def _load(self, order: Order) -> None:
+        self._waiting = order
+        self._load_waiting()
+
+    def _load_waiting(self) -> None:
+        """A model that arrives in the middle of a reply lets it finish."""
+        if self._waiting and not self.chat.is_replying:
+            order, self._waiting = self._waiting, None
+            self.host.load(order)
+            self.show_page(self.chat)
+
+    def _refresh_choice(self) -> None:
+        if self.choose.isVisible():
+            self.choose.choice.refresh()
+
+    def _show_reading(self, reading: sensors.Reading) -> None:
+        self.gauges.show_reading(reading)
+        self.host.check_engine()
