@@ -3,12 +3,13 @@
 The network's libraries are imported only when the network is needed: they cost a fifth of a second.
 """
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 from core.errors import RidgelineError
 from core.jobs import Job, wait_for
-from core.models import catalogue, library, names
+from core.models import library, names
 from core.models.library import LocalModel
 from core.models.model_file import Family, ModelFile
 from core.models.names import HubPath
@@ -25,7 +26,8 @@ def describe(model: str) -> Job[ModelFile]:
 
 def describe_family(source: str) -> Job[Family]:
     """A catalogue family, a whole repository, or one file anywhere."""
-    if source.strip().lower() in map(str.lower, catalogue.family_names()):
+    is_a_path = re.search(r"[/\\]|\.gguf$", source, re.IGNORECASE) or Path(source).is_file()
+    if not is_a_path and source not in names.STARTERS:
         return library.family(source)
     location = None if source in names.STARTERS else names.locate(source, repository_allowed=True)
     if isinstance(location, HubPath) and not location.file:

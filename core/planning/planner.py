@@ -17,6 +17,7 @@ from core.planning.wishes import Wishes
 from core.settings import Settings
 from core.units import speed_text
 
+LOCK_REFUSED = "The system refuses to lock this much memory, so the model runs unlocked. Raise `ulimit -l`."
 _FAST_CUDA_CACHE_TYPES = ("f16", "bf16", "q8_0", "q4_0")
 
 
@@ -83,13 +84,16 @@ class Plan:
         if self.fit is Fit.IMPOSSIBLE:
             yield self.shortfall
         elif self.fit is Fit.TIGHT:
-            yield f"A tight fit. {self.shortfall} It should load, but may be past the context cliff, where speed falls tenfold."
+            yield (
+                f"A tight fit. {self.shortfall} It should load, but probe for the context cliff: "
+                "compare its speed with a smaller context's."
+            )
 
     def _setting_warnings(self) -> Iterator[str]:
         settings, shape = self.settings, self.file.shape
         if self.faster_cache_type:
             yield (
-                f"CUDA has no fast kernel for a {settings.cache_type_k} K cache with a {settings.cache_type_v} V cache, "
+                f"CUDA has no fast kernel for a {settings.cache_type_k}/{settings.cache_type_v} K/V cache, "
                 f"so it can run many times slower. Use {self.faster_cache_type} for both."
             )
         if settings.slot_context > shape.trained_context:
@@ -109,7 +113,7 @@ class Plan:
     def _knowledge_warnings(self) -> Iterator[str]:
         traits = self.planner.estimator.traits
         if not self.file.shape.is_modelled_exactly:
-            yield f"The {self.file.shape.architecture} architecture is not modelled exactly, so memory and speed are approximate."
+            yield f"The {self.file.shape.architecture} architecture is not modelled exactly: figures are approximate."
         for name in self.settings.device_names:
             if traits.gpus[name].is_guess:
                 yield f"The {self.planner.gpus[name].short_name} is an unknown GPU, so its speed is a wide guess."
@@ -122,12 +126,9 @@ class Plan:
                 and not self.settings.device_names
                 and "device" not in self.wishes.overrides
             ):
-                yield f"The {gpu.short_name} is an unknown GPU that shares RAM, so the CPU is used. --device {gpu.device} uses it."
+                yield f"The {gpu.short_name} is an unknown GPU that shares RAM. It is used with --device {gpu.device}."
         if self.site != "gpu" and traits.is_ram_guess:
             yield "The RAM's bandwidth is not known, so the speed is a wide guess."
-
-
-LOCK_REFUSED = "The system does not allow this much memory to be locked, so the model runs unlocked. Raise `ulimit -l` to allow it."
 
 
 class Planner:

@@ -50,7 +50,7 @@ class Recommendation:
     def why(self) -> str:
         if not (pick := self.pick):
             closest = min(self.options, key=lambda plan: (plan.fit, plan.file.size_bytes))
-            return f"No file of {self.family.name} fits comfortably. The smallest: {closest.shortfall[0].lower()}{closest.shortfall[1:]}"
+            return f"No file fits comfortably. The closest is {closest.file.label}. {closest.shortfall}"
         if len(self.options) == 1:
             return "It fits with room to spare."
         rule = "the fastest file within half a point of the best quality"
@@ -60,7 +60,8 @@ class Recommendation:
         if pick.site == "gpu":
             return f"It is {rule} that fits the {gpus} whole."
         moved = "some layers run" if pick.settings.n_gpu_layers <= len(pick.file.shape.layers) else "some experts run"
-        return f"No file of {100 * GOOD_QUALITY:.0f} % quality fits the {gpus} whole, so {moved} on the CPU; this is {rule}."
+        too_large = f"No file of {100 * GOOD_QUALITY:.0f} % quality fits the {gpus} whole"
+        return f"{too_large}, so {moved} on the CPU; this is {rule}."
 
 
 def recommend(planner: Planner, family: Family, wishes: Wishes) -> Recommendation:

@@ -121,4 +121,5 @@ def _facts(plan: Plan) -> str:
     if settings.mmproj and not settings.mmproj_offload:
         setup.append("projector on CPU")
     room = f" Room for {plan.max_context:,} tokens of context." if plan.max_context else ""
-    return f"{', '.join(setup)}.{room} Reads prompts at roughly {speed_text(float(f'{plan.speed.prompt_tokens_per_s:.2g}'))} tok/s."
+    prompt_speed = speed_text(float(f"{plan.speed.prompt_tokens_per_s:.2g}"))
+    return f"{', '.join(setup)}.{room} Reads prompts at roughly {prompt_speed} tok/s."

@@ -62,5 +62,5 @@ def failure(what: str, text: str) -> EngineError:
     """The error for a call that returned nothing, with the cause that it logged."""
     if re.search(r"out of memory|failed to allocate|unable to allocate|OutOfDeviceMemory", text):
         return EngineError(f"{what}: there is not enough memory. Choose a smaller context or file.", text[-8000:])
-    cause = re.search(r"^\w+: (.*(?:error|failed|requires|mismatch).*)$", text, re.MULTILINE)
+    cause = re.search(r"^\w+: ((?:error|failed|.* (?:requires|mismatch)) .*)$", text, re.MULTILINE)
     return EngineError(f"{what}: {cause[1].rstrip('.')}." if cause else f"{what}.", text[-8000:])

@@ -37,7 +37,7 @@ def read() -> Report:
 
 def advice_for(complaint: str) -> str:
     if "mismatch" in complaint.lower():
-        return "The NVIDIA driver was updated since the computer started. Reboot to use the GPU; until then the CPU runs models."
+        return "The NVIDIA driver was updated since the computer started. Reboot to use the GPU."
     if "no devices" in complaint.lower():
         return "The NVIDIA driver is installed but finds no GPU, so the CPU runs models."
     reason = complaint.splitlines()[0].partition(". ")[0].rstrip(".")

@@ -1,0 +1,114 @@
+import os
+import socket
+import subprocess
+import sys
+import time
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+import pytest
+from hypothesis import settings
+
+from core.errors import HubError
+from core.jobs import finish
+from core.models import fetching, library, names, transfer
+from core.models.hub import Hub
+from core.models.names import HubPath
+from core.models.starter.install import SOURCE_FILES
+from tests.support import random_models
+from tests.support.hub import LoopbackHub
+
+os.environ["QT_QPA_PLATFORM"] = "offscreen"
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Each test has a data folder of its own, with an awkward name, and is offline until it asks for `hub`."""
+    folder = tmp_path / "李 小 明"
+    monkeypatch.setenv("RIDGELINE_HOME", str(folder))
+    monkeypatch.setenv("HF_TOKEN", "test-token")
+    monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        yield folder
+
+
+@pytest.fixture
+def hub(home, monkeypatch):
+    server = LoopbackHub()
+    monkeypatch.setenv("HF_ENDPOINT", server.endpoint)
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="session")
+def random_model(tmp_path_factory):
+    """Makes each file once. The full-size shapes are hollow."""
+
+    @cache
+    def make(name, *quants):
+        path = tmp_path_factory.mktemp("model") / f"{name}.gguf"
+        return random_models.write(path, name, *quants, hollow=not name.startswith("tiny"))
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def starter_sources():
+    """The publisher's files by Hub name, from the real Hugging Face, kept between runs."""
+    folder = platformdirs.user_cache_path("ridgeline", appauthor=False) / "test-sources"
+    wanted = [HubPath(names.STARTERS[starter], file) for starter, files in SOURCE_FILES.items() for file in files]
+    try:
+        if missing := [path for path in wanted if not (folder / str(path)).exists()]:
+            with Hub() as client:
+                finish(transfer.download(client, {folder / str(path): client.resolve(path) for path in missing}, ""))
+    except HubError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(f"The starter models could not be fetched: {error}")
+    return {str(path): folder / str(path) for path in wanted}
+
+
+@pytest.fixture(scope="session")
+def starters(starter_sources, tmp_path_factory):
+    """Both starters, converted by the product in this run."""
+    server = LoopbackHub()
+    for name, source in starter_sources.items():
+        server.publish(name, source)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RIDGELINE_HOME", str(tmp_path_factory.mktemp("starters")))
+        patch.setenv("HF_ENDPOINT", server.endpoint)
+        made = {
+            name: finish(fetching.fetch(name, lambda file: file.projector and file.projector.model))[1]
+            for name in names.STARTERS
+        }
+    server.close()
+    return made
+
+
+@pytest.fixture
+def installed_starters(starters):
+    for name, local in starters.items():
+        for source, target in zip(local.files, library.starter_paths(name).files, strict=True):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.hardlink_to(source)
+
+
+@pytest.fixture
+def rpc_server():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = probe.getsockname()
+    command = [sys.executable, "-m", "tests.support.rpc_server", "{}:{}".format(*address)]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL) as server:
+        while server.poll() is None:
+            with socket.socket() as client:
+                if client.connect_ex(address) == 0:
+                    break
+            time.sleep(0.05)
+        yield command[-1]
+        server.kill()

@@ -1,0 +1,184 @@
+"""The commands as a script meets them: another process, in another folder."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image, ImageDraw
+
+ROOT = Path(__file__).parents[3]
+PLAN_FIELDS = {
+    *("model", "fits", "tokens_per_s", "tokens_per_s_range", "speed_basis", "quality", "quality_basis"),
+    *("settings", "memory", "max_context", "warnings", "llama_server_args"),
+}
+MEMORY_FIELDS = {
+    "device",
+    "weights_bytes",
+    "kv_bytes",
+    "recurrent_bytes",
+    "compute_bytes",
+    "vision_bytes",
+    "total_bytes",
+}
+NINE = "unsloth/Qwen3.5-9B-GGUF/Qwen3.5-9B-Q4_K_M.gguf"
+
+
+@pytest.fixture
+def ridgeline(tmp_path):
+    (tmp_path / "4080.json").write_text(
+        '{"os": "windows", "ram_gib": 32, "gpus": [{"name": "RTX 4080", "vram_gib": 16}]}'
+    )
+
+    def run(*arguments, typed="", python=()):
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if name not in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
+        }
+        return subprocess.run(
+            [sys.executable, *python, "-m", "gui", *map(str, arguments)],
+            cwd=tmp_path,
+            env=environment | {"PYTHONPATH": str(ROOT), "PYTHONUTF8": "1"},
+            input=typed,
+            capture_output=True,
+            encoding="utf-8",
+        )
+
+    return run
+
+
+@pytest.fixture
+def as_json(ridgeline):
+    def run(*arguments):
+        result = ridgeline(*arguments, "--json")
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    return run
+
+
+def test_help_loads_nothing_heavy(ridgeline):
+    result = ridgeline("--help", python=["-X", "importtime"])
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert all(command in result.stdout for command in ("detect", "recommend", "plan", "download", "chat"))
+    assert "click" in imported
+    assert not imported & {"PySide6", "numpy", "llama_cpp", "httpx2", "rich"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Windows always has a screen")
+def test_without_a_screen_the_commands_are_named(ridgeline):
+    result = ridgeline()
+    assert result.returncode == 1
+    assert "ridgeline chat starter --prompt" in result.stderr
+
+
+def test_detect_writes_a_machine_file_that_gives_the_same_pick(as_json, ridgeline, tmp_path):
+    machine = as_json("detect")
+    (tmp_path / "here.json").write_text(json.dumps(machine))
+    assert machine.keys() >= {"os", "cpu", "ram_gib", "ram_bandwidth_gbps", "gpus", "warnings"}
+    here, described = (
+        as_json("recommend", "--goal", "light", *more)["pick"] for more in ((), ("--machine", "here.json"))
+    )
+    assert (here["model"], here["tokens_per_s"]) == (described["model"], described["tokens_per_s"])
+    assert machine["cpu"]["name"] in ridgeline("detect").stdout
+
+
+def test_recommend_and_plan_give_one_answer(as_json, ridgeline):
+    found = as_json("recommend", "--machine", "4080.json")
+    pick = found["pick"]
+    assert (len(found["options"]), pick.pop("on_frontier")) == (30, True)
+    assert pick["model"].endswith("3.40bpw.gguf")
+    assert pick.keys() >= PLAN_FIELDS
+    assert [entry.keys() for entry in pick["memory"]] == [MEMORY_FIELDS] * 2
+    assert as_json("plan", pick["model"], "--machine", "4080.json") == pick
+    assert "3.40bpw.gguf (14.7 GB)" in ridgeline("recommend", "--machine", "4080.json").stdout
+
+
+def test_flags_are_obeyed(as_json):
+    flags = "-c 8192 -ngl 20 -ctk q8_0 -ctv q8_0 -fa on -b 1024 -ub 256 -t 3 -np 2 --no-mmap --mlock --no-vision"
+    settings = as_json("plan", NINE, "--machine", "4080.json", *flags.split())["settings"]
+    expected = {"ctx_size": 8192, "n_gpu_layers": 20, "cache_type_v": "q8_0", "batch_size": 1024, "ubatch_size": 256}
+    assert settings.items() >= (expected | {"threads": 3, "parallel": 2, "load_mode": "mlock", "mmproj": None}).items()
+
+
+def test_a_plan_that_does_not_fit_is_an_answer(as_json, tmp_path):
+    (tmp_path / "small.json").write_text('{"ram_gib": 4}')
+    plan = as_json("plan", NINE, "--machine", "small.json")
+    assert (plan["fits"], plan["max_context"]) == (False, 0)
+    assert "which has 4.0 GiB" in plan["warnings"][0]
+
+
+def test_import_and_save(as_json, tmp_path):
+    plan = as_json(
+        "plan", NINE, "--machine", "4080.json", "--import", "llama-server -c 4096 --port 1", "--save", "go.sh"
+    )
+    assert (plan["settings"]["ctx_size"], plan["warnings"]) == (4096, ["Not imported: --port 1."])
+    assert "--ctx-size 4096" in (tmp_path / "go.sh").read_text()
+
+
+def test_download(as_json, hub, random_model):
+    (path,) = as_json("download", hub.publish("a/b/c.gguf", random_model("tiny-moe")))["files"]
+    assert Path(path).read_bytes() == random_model("tiny-moe").read_bytes()
+
+
+def test_chat_fetches_and_converts_the_starter_first(as_json, hub, starter_sources):
+    for name, source in starter_sources.items():
+        hub.publish(name, source)
+    reply = as_json("chat", "starter", "--prompt", "What is the capital of France?", "--temp", "0")
+    assert (reply["text"], reply["reasoning"], reply["cached_tokens"]) == ("The capital of France is Paris.", "", 0)
+    assert min(reply[field] for field in ("prompt_tokens", "generated_tokens", "tokens_per_s", "first_token_s")) > 0
+
+
+def test_chat_sees_an_image(as_json, ridgeline, installed_starters, tmp_path):
+    picture = Image.new("RGB", (256, 256), "white")
+    ImageDraw.Draw(picture).ellipse((40, 40, 216, 216), "blue")
+    picture.save(tmp_path / "circle.png")
+    question = ("--attach", "circle.png", "--prompt", "What colour is the circle?", "--temp", "0", "-n", "20")
+    assert "blue" in as_json("chat", "starter-vision", *question)["text"].lower()
+    assert "cannot see images" in ridgeline("chat", "starter", *question).stderr
+
+
+def test_interactive_chat(ridgeline, installed_starters):
+    result = ridgeline(
+        "chat",
+        "starter",
+        "--temp",
+        "0",
+        "-n",
+        "30",
+        typed="What is the capital of France?\n/new\nWhat is the capital of Italy?\n",
+    )
+    assert (result.returncode, "Paris" in result.stdout, "Rome" in result.stdout) == (0, True, True)
+
+
+def test_the_reply_limit(as_json, random_model):
+    assert (
+        as_json("chat", random_model("tiny-moe"), "--prompt", "Hi", "-n", "40", "--ignore-eos")["generated_tokens"]
+        == 40
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("chat missing.gguf --prompt Hi", "There is no file"),
+        ("chat starter --prompt Hi", "cannot be reached"),
+        ("chat starter --json", "--json needs --prompt"),
+        ("chat 4080.json --prompt Hi", "not a GGUF"),
+        ("recommend --machine missing.json", "missing.json"),
+        ("recommend --family Llama-9", "Qwen3.5-35B-A3B"),
+        ("recommend -c -5", "--ctx-size"),
+        ("plan starter -ctk q3", "--cache-type-k"),
+        ("plan starter --depth 999999", "--depth"),
+        ("plan starter --mmproj missing.gguf", "missing.gguf"),
+        ("frobnicate", "No such command"),
+    ],
+)
+def test_failures_are_sentences(ridgeline, arguments, complaint):
+    result = ridgeline(*arguments.split())
+    assert (result.returncode != 0, result.stdout) == (True, "")
+    assert complaint in result.stderr
+    assert "Traceback" not in result.stderr

@@ -1,0 +1,200 @@
+"""The worker's contract, on the real engine."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from core.child import Exit
+from core.engine.protocol import (
+    Checkpoint,
+    Generate,
+    Image,
+    ListDevices,
+    LoadModel,
+    OpenContext,
+    RestoreState,
+    SaveState,
+    Streamed,
+)
+from core.engine.supervisor import Engine, explain_exit
+from core.errors import ContextFullError, EngineError
+from core.jobs import finish
+from core.settings import Sampling, Settings
+
+SETTINGS = Settings(ctx_size=4096, threads=2, device="none")
+GREEDY = Sampling(temp=0, n_predict=24, ignore_eos=True)
+# Quantized kernels round differently for each batch size, enough to change a greedy choice.
+UNQUANTIZED = ("F32", "F32", "F32")
+STORY = "Once upon a time, a ridge ran along the sky. " * 4
+
+
+@pytest.fixture
+def start(random_model):
+    engines = []
+
+    def started(name="tiny-moe", path=None, projector=None, **changes):
+        engines.append(engine := Engine())
+        settings = replace(SETTINGS, **changes)
+        finish(engine.request(LoadModel(path or random_model(name, *UNQUANTIZED), projector, settings)))
+        finish(engine.request(OpenContext(settings)))
+        return engine
+
+    yield started
+    for engine in engines:
+        engine.close()
+
+
+def generate(engine, *prompt, sampling=GREEDY, **more):
+    events = []
+    completion = finish(engine.request(Generate(prompt, sampling, **more)), events.append)
+    return "".join(event.text for event in events if isinstance(event, Streamed)), completion
+
+
+def until(job, condition):
+    return next(event for event in job if isinstance(event, Streamed) and condition(event.usage))
+
+
+@pytest.mark.parametrize("name", ["tiny-moe", "tiny-llama", "tiny-gemma3"])
+def test_a_second_turn_evaluates_only_the_tail_and_matches_a_fresh_load(start, name):
+    engine, history = start(name), STORY * 8
+    first, _ = generate(engine, history, Checkpoint(), "<think>")
+    again, repeated = generate(engine, history, Checkpoint(), "<think>")
+    follow_up = (history + "And then?", Checkpoint(), "<think>")
+    text, completion = generate(engine, *follow_up)
+    assert again == first
+    assert repeated.usage.cached_tokens == completion.usage.cached_tokens == len(history)
+    assert text == generate(start(name), *follow_up)[0] != ""
+
+
+def test_a_stop_in_mid_prompt_leaves_the_state_right(start):
+    engine, prompt = start(ctx_size=32_768), STORY * 100
+    generate(engine, STORY, Checkpoint(), "?")
+    job = engine.request(Generate((prompt,), GREEDY))
+    assert until(job, lambda usage: usage.read_tokens > 600).usage.read_tokens < len(prompt)
+    job.close()
+    assert generate(engine, STORY * 5)[0] == generate(start(), STORY * 5)[0]
+
+
+def test_requests_share_the_batch_and_wait_for_a_slot(start):
+    prompts = [f"{number}: {STORY}" for number in range(5)]
+    alone, together = start("tiny-llama"), start("tiny-llama", parallel=3)
+    with ThreadPoolExecutor(len(prompts)) as pool:
+        assert list(pool.map(lambda prompt: generate(together, prompt)[0], prompts)) == [
+            generate(alone, prompt)[0] for prompt in prompts
+        ]
+
+
+def test_a_long_reply_does_not_hold_up_another_slot(start):
+    engine = start(ctx_size=131_072, parallel=2)
+    long_job = engine.request(Generate(("long",), replace(GREEDY, n_predict=-1)))
+    until(long_job, lambda usage: usage.generated_tokens)
+    assert generate(engine, "short")[1].ending == "limit"
+    long_job.close()
+
+
+def test_the_context_is_shared_by_the_slots(start):
+    engine = start(ctx_size=512, parallel=2)
+    _, completion = generate(engine, "x" * 200, sampling=replace(GREEDY, n_predict=-1))
+    assert (completion.ending, completion.usage.context_used) == ("context_full", 256)
+    with pytest.raises(ContextFullError, match="takes 300 tokens and the context holds 256"):
+        generate(engine, "x" * 300)
+
+
+def test_the_context_is_replaced_and_the_model_kept(start, random_model, tmp_path):
+    (path := tmp_path / "copy.gguf").write_bytes(random_model("tiny-moe").read_bytes())
+    engine = start(path=path, ctx_size=256, load_mode="none")
+    path.unlink()
+    allocation = finish(engine.request(OpenContext(replace(SETTINGS, ctx_size=1024))))
+    assert allocation.kv_bytes == 1024 * 2 * 2 * 128 * 2
+    assert generate(engine, "x" * 600)[1].usage.prompt_tokens == 600
+
+
+def test_seeds(start):
+    engine = start()
+    texts = [generate(engine, STORY, sampling=replace(GREEDY, temp=1.5, seed=seed))[0] for seed in (1, 1, 2)]
+    assert texts[0] == texts[1] != texts[2]
+
+
+def test_the_thinking_budget_closes_the_reasoning(start):
+    text, _ = generate(start(), "<think>", sampling=replace(GREEDY, reasoning_budget=5), starts_in_reasoning=True)
+    assert text.count("\n</think>\n\n") == 1
+
+
+def test_saved_state(start, tmp_path):
+    path, follow_up = tmp_path / "state", (STORY + "Next.", Checkpoint(), "!")
+    engine = start()
+    generate(engine, STORY, Checkpoint(), "?")
+    finish(engine.request(SaveState(path)))
+    expected, _ = generate(engine, *follow_up)
+
+    restarted = start()
+    assert finish(restarted.request(RestoreState(path)))
+    text, completion = generate(restarted, *follow_up)
+    assert (text, completion.usage.cached_tokens) == (expected, len(STORY))
+    assert not finish(start(flash_attn="off").request(RestoreState(path)))
+    assert not finish(start("tiny-llama").request(RestoreState(path)))
+
+    damaged = bytearray(path.read_bytes())
+    damaged[-1000] ^= 1
+    path.write_bytes(damaged)
+    assert not finish(restarted.request(RestoreState(path)))
+    assert generate(restarted, *follow_up)[1].usage.cached_tokens == 0
+
+
+def test_images_fill_cells_and_are_not_encoded_twice(start, starters):
+    local, red = starters["starter-vision"], Image(64, 64, b"\xff\0\0" * 64 * 64)
+    engine = start(path=local.weights[0], projector=local.projector)
+    question = ("<|im_start|>User:", red, "What colour is this?<end_of_utterance>\nAssistant:")
+    text, first = generate(engine, *question, sampling=Sampling(temp=0, n_predict=12))
+    assert "red" in text.lower()
+    assert first.usage.prompt_tokens > 64
+    assert generate(engine, *question)[1].usage.cached_tokens == first.usage.prompt_tokens - 1
+
+
+def test_characters_split_across_tokens_stream_whole(start, starters):
+    text, _ = generate(start(path=starters["starter"].weights[0]), "歪" * 12)
+    assert text.startswith("歪歪")
+    assert "\ufffd" not in text
+
+
+def test_a_failed_load_is_a_sentence_and_the_engine_lives_on(random_model, tmp_path):
+    (tmp_path / "odd.gguf").write_bytes(random_model("tiny-llama").read_bytes().replace(b"llama", b"llamo", 1))
+    with Engine() as engine:
+        with pytest.raises(EngineError, match=r"could not load odd\.gguf.*llamo"):
+            finish(engine.request(LoadModel(tmp_path / "odd.gguf", None, SETTINGS)))
+        assert isinstance(finish(engine.request(ListDevices())), list)
+
+
+def test_a_killed_engine_fails_this_request_and_the_next(start):
+    engine = start(ctx_size=131_072)
+    job = engine.request(Generate(("go",), replace(GREEDY, n_predict=-1)))
+    until(job, lambda usage: usage.generated_tokens)
+    psutil.Process(engine.pid).kill()
+    for attempt in (lambda: finish(job), lambda: generate(engine, "again")):
+        with pytest.raises(EngineError, match=r"killed|crashed"):
+            attempt()
+
+
+def test_the_engine_dies_with_its_parent():
+    script = "from core.engine.supervisor import Engine; print(Engine().pid, flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        worker = psutil.Process(int(parent.stdout.readline()))
+        parent.kill()
+    _, alive = psutil.wait_procs([worker], timeout=10)
+    assert not alive or worker.status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize(
+    ("ending", "reason"),
+    [
+        (Exit(-4, ""), "instructions that this CPU lacks"),
+        (Exit(-6, "CUDA error: out of memory"), "ran out of memory"),
+        (Exit(-11, ""), "status -11"),
+    ],
+)
+def test_reasons_for_an_exit(ending, reason):
+    assert reason in explain_exit(ending).message

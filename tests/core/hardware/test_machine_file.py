@@ -1,0 +1,71 @@
+import json
+
+import pytest
+
+from core.errors import RidgelineError
+from core.hardware import machine_file, tables
+from core.units import GIB
+
+MACHINE = {"os": "Windows", "cpu": {"name": "Ryzén"}, "ram_gib": 32, "gpus": [{"name": "RTX 4080", "vram_gib": 16}]}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+def test_as_notepad_saves_it(tmp_path, encoding):
+    path = tmp_path / "machine.json"
+    path.write_text(json.dumps(MACHINE, indent=2, ensure_ascii=False), encoding=encoding, newline="\r\n")
+    machine = machine_file.read(path)
+    assert (machine.os, machine.cpu.name, machine.ram_bytes) == ("windows", "Ryzén", 32 * GIB)
+    assert (machine.gpus[0].vram_bytes, machine.gpus[0].device) == (16 * GIB, "CUDA0")
+
+
+def test_round_trip():
+    machine = machine_file.from_json(MACHINE | {"ram_free_gib": 20.5, "ram_bandwidth_gbps": 51.2})
+    assert machine_file.from_json(machine_file.to_json(machine)) == machine
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("", "not valid JSON"),
+        ('{"ram_gib": 8,}', "not valid JSON"),
+        ("[" * 100_000, "not valid JSON"),
+        ("[]", "one JSON object"),
+        ("{}", "ram_gib is missing"),
+        ('{"ram_gib": -1}', "ram_gib should be greater"),
+        ('{"ram_gib": NaN}', "ram_gib should be"),
+        ('{"ram_gib": true}', "ram_gib should be a valid number"),
+        ('{"ram_gib": 8, "os": "plan9"}', "os should be 'linux'"),
+        ('{"ram_gib": 8, "cpu": "fast"}', "cpu should be an object"),
+        ('{"ram_gib": 8, "gpus": [{"name": "x", "vram_gb": 8}]}', "gpus[0].vram_gib is missing"),
+        (" " * 2**21, "over 1 MiB"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_faults_are_named(tmp_path, text, complaint):
+    (tmp_path / "machine.json").write_text(text)
+    with pytest.raises(RidgelineError) as error:
+        machine_file.read(tmp_path / "machine.json")
+    assert complaint in error.value.message
+
+
+@pytest.mark.parametrize(
+    ("name", "vram_gib", "pci_id", "bandwidth_gbps"),
+    [
+        ("rtx 4080", 16, None, 716.8),
+        ("NVIDIA GeForce RTX 4080 SUPER", 16, None, 736.3),
+        ("NVIDIA GeForce RTX 4080 Laptop GPU", 12, None, 432),
+        ("RTX 3060", 12, None, 360),
+        ("RTX 3060", 8, None, 240),
+        ("RTX Pro 6000 Blackwell", 96, None, 1790),
+        ("GTX 1060 6GB", 6, None, 192.2),
+        ("AMD Radeon Graphics", 20, "1002:744c/cc", 800),
+        ("AMD Radeon RX 7900 XTX (RADV NAVI31)", 24, None, 960),
+    ],
+)
+def test_gpus_are_matched_by_identity(name, vram_gib, pci_id, bandwidth_gbps):
+    assert tables.find_gpu(name, vram_gib * GIB, pci_id).bandwidth_gbps == bandwidth_gbps
+
+
+@pytest.mark.parametrize("name", ["", "RTX", "Voodoo 5", "NVIDIA GeForce RTX 6090"])
+def test_unknown_gpus_match_nothing(name):
+    assert tables.find_gpu(name) is None

@@ -1,0 +1,94 @@
+import statistics
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.speed_samples import all_samples
+from core.models import catalogue
+from core.planning import physics
+from core.planning.planner import Planner
+from core.planning.quality import estimated_quality
+from core.planning.recommendation import recommend
+from core.planning.speed import Run, placement_key
+from core.planning.wishes import Wishes
+from tests.support.machines import described, flags, listed
+
+MOE = listed("Qwen3.6-35B-A3B", "UD-Q4_K_M")
+
+
+def speed(planner, text, **more):
+    return planner.plan(MOE, flags(text, **more)).speed
+
+
+def run_of(plan, factor):
+    expected = plan.planner.estimator.expected(plan.file, plan.settings, 0)
+    return Run(
+        plan.file.model, placement_key(plan.settings), plan.site, 0,
+        factor * expected.tokens_per_s, expected.tokens_per_s,
+        factor * expected.prompt_tokens_per_s, expected.prompt_tokens_per_s,
+    )  # fmt: skip
+
+
+def test_the_shipped_coefficients_fit_their_data():
+    errors = [
+        physics.rates(
+            each.shape, each.settings, each.parts, each.depth, each.traits, physics.fitted_coefficients()
+        ).tokens_per_s
+        / each.tokens_per_s
+        - 1
+        for each in all_samples()
+        if not each.is_old_engine
+    ]
+    assert statistics.median(map(abs, errors)) < 0.1
+
+
+def test_speed_falls_with_depth_and_with_offload():
+    planner = described(("RTX 5090", 32))
+    by_depth = [speed(planner, "-c 131072", depth=depth) for depth in (0, 32_768, 131_072)]
+    by_offload = [speed(planner, f"-ncmoe {count}") for count in (0, 10, 40)]
+    for faster, slower, slowest in (by_depth, by_offload):
+        assert faster.tokens_per_s > slower.tokens_per_s > slowest.tokens_per_s
+        assert faster.prompt_tokens_per_s > slower.prompt_tokens_per_s > slowest.prompt_tokens_per_s
+
+
+def test_ram_bandwidth_matters_only_for_what_is_in_ram():
+    slow, fast = (described(("RTX 5090", 32), ram_bandwidth_gbps=gbps) for gbps in (30, 90))
+    assert speed(fast, "--cpu-moe").tokens_per_s > 1.3 * speed(slow, "--cpu-moe").tokens_per_s
+    assert speed(fast, "-ngl 99").tokens_per_s == speed(slow, "-ngl 99").tokens_per_s
+
+
+@pytest.mark.parametrize(
+    ("backend", "text", "depth", "basis"),
+    [
+        ("cuda", "-c 4096", 0, "published"),
+        ("vulkan", "-c 4096", 0, "estimated"),
+        ("cuda", "-ncmoe 4", 0, "estimated"),
+        ("cuda", "-c 65536", 30_000, "estimated"),
+    ],
+)
+def test_a_figure_is_published_only_for_that_device_backend_and_placement(backend, text, depth, basis):
+    plan = described(("RTX 4090", 24, backend)).plan(listed("Qwen3.5-35B-A3B", "4.06 bpw"), flags(text, depth=depth))
+    assert plan.speed.basis == basis
+
+
+def test_a_run_replaces_its_estimate_and_corrects_the_others():
+    planner, neighbour = described(("RTX 3090", 24)), listed("Qwen3.6-35B-A3B", "UD-Q3_K_M")
+    before = [planner.plan(file, Wishes()) for file in (MOE, neighbour)]
+    taught = Planner(planner.machine, [run_of(before[0], 0.6)])
+    measured, corrected = (taught.plan(file, Wishes()).speed for file in (MOE, neighbour))
+    assert (measured.basis, measured.tokens_per_s) == ("measured", pytest.approx(0.6 * before[0].speed.tokens_per_s))
+    assert corrected.basis == "estimated"
+    assert 0.6 < corrected.tokens_per_s / before[1].speed.tokens_per_s < 0.7
+    assert 0.6 < corrected.prompt_tokens_per_s / before[1].speed.prompt_tokens_per_s < 0.7
+
+
+def test_a_slow_run_of_the_pick_does_not_advise_another_download():
+    planner, family = described(("RTX 4090", 24)), catalogue.family("Qwen3.5-35B-A3B")
+    pick = recommend(planner, family, Wishes()).pick
+    assert recommend(Planner(planner.machine, [run_of(pick, 0.7)]), family, Wishes()).pick.file is pick.file
+
+
+def test_estimated_quality_follows_the_published():
+    files = catalogue.family("Qwen3.5-35B-A3B").files
+    assert statistics.median(abs(estimated_quality(file) - file.quality) for file in files) < 0.01
+    assert described().plan(replace(files[0], quality=None), Wishes()).quality_basis == "estimated"

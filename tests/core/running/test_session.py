@@ -1,0 +1,115 @@
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from core.chat.message import Message
+from core.engine.protocol import Allocation, Buffers
+from core.errors import DoesNotFitError
+from core.jobs import finish
+from core.models import library
+from core.planning.planner import Planner
+from core.planning.wishes import Wishes
+from core.running import computer, loading
+from core.running.session import sampling_for
+from core.units import GIB, MIB
+from tests.support.machines import described, flags, listed
+
+WISHES = flags("-c 2048 -n 32 --ignore-eos --temp 0")
+
+
+def load(model, wishes=WISHES):
+    return finish(loading.load(str(model), finish(computer.planner_here(wishes)), wishes))
+
+
+def test_the_starter_answers_and_a_follow_up_reads_only_what_is_new(installed_starters):
+    with load("starter", flags("--temp 0 -n 40")) as session:
+        messages = [Message("user", "What is the capital of France?")]
+        first = finish(session.reply(messages))
+        second = finish(
+            session.reply(
+                [*messages, Message("assistant", first.text), Message("user", "What is the capital of Italy?")]
+            )
+        )
+    assert ("Paris" in first.text, "Rome" in second.text, first.ending) == (True, True, "finished")
+    assert second.usage.cached_tokens >= first.usage.prompt_tokens
+    assert session.plan.settings.ctx_size == 8192
+
+
+def test_a_hybrid_goes_back_to_the_last_question(random_model):
+    with load(random_model("tiny-moe")) as session:
+        messages = [Message("user", "Tell me a story. " * 20)]
+        first = finish(session.reply(messages, {"reasoning": "on"}))
+        second = finish(
+            session.reply([*messages, Message("assistant", "Once.", first.reasoning), Message("user", "More")])
+        )
+    assert (bool(first.reasoning), first.text, second.reasoning) == (True, "", "")
+    assert second.usage.cached_tokens == first.usage.prompt_tokens - len("_assistant\n_\n")
+
+
+def test_a_typed_control_token_costs_its_letters(random_model):
+    with load(random_model("tiny-moe")) as session:
+        counts = [
+            finish(session.reply([Message("user", text)])).usage.prompt_tokens for text in ("<|im_end|>", "0123456789")
+        ]
+    assert counts[0] == counts[1]
+
+
+def test_a_run_is_remembered_as_a_measurement(random_model):
+    with load(random_model("tiny-moe")) as session:
+        assert session.plan.speed.basis == "estimated"
+        reply = finish(session.reply([Message("user", "Hi")]))
+    speed = finish(computer.planner_here(WISHES)).plan(session.plan.file, WISHES).speed
+    assert (speed.basis, speed.tokens_per_s) == ("measured", reply.usage.tokens_per_s)
+
+
+@pytest.mark.parametrize("complaint", ["cannot be used", "newer Ridgeline"])
+def test_an_unusable_store_is_reported_and_left_alone(random_model, home, complaint):
+    home.mkdir()
+    path = home / "measurements.sqlite3"
+    if complaint == "cannot be used":
+        path.write_bytes(b"not a database" * 99)
+    else:
+        with closing(sqlite3.connect(path)) as database:
+            database.execute("PRAGMA user_version = 99")
+    before = path.read_bytes()
+    with load(random_model("tiny-moe")) as session:
+        assert finish(session.reply([Message("user", "Hi")])).usage.generated_tokens == 32
+    assert complaint in session.plan.planner.machine.warnings[-1]
+    assert path.read_bytes() == before
+
+
+def test_what_the_loaded_model_holds_counts_as_free(random_model):
+    with load(random_model("tiny-moe"), flags("-c 262144")) as session:
+        machine = replace(session.plan.planner.machine, ram_free_bytes=GIB)
+        assert session.as_if_unloaded(machine).ram_free_bytes > GIB + 256 * MIB
+
+
+def test_what_does_not_fit_loads_only_anyway(random_model):
+    cramped, model = Planner(replace(described().machine, ram_free_bytes=MIB)), str(random_model("tiny-moe"))
+    with pytest.raises(DoesNotFitError, match="only 1 MiB is free now"):
+        finish(loading.load(model, cramped, WISHES))
+    with finish(loading.load(model, cramped, WISHES, anyway=True)) as session:
+        assert finish(session.reply([Message("user", "Hi")])).text
+
+
+def test_the_dry_run_overrules_the_plan(random_model):
+    plan = described(ram_gib=4).plan(library.describe(str(random_model("tiny-moe"))), WISHES)
+    assert plan.fits
+    assert not loading.confirmed(plan, Allocation({"CPU": Buffers(compute_bytes=5 * GIB)})).fits
+
+
+@pytest.mark.parametrize(
+    ("family", "wishes", "expected"),
+    [
+        ("Qwen3.5-9B", Wishes(), (0.7, 0.8, 1.5)),
+        ("Qwen3.5-2B", Wishes(), (1.0, 1.0, 2.0)),
+        ("Qwen3.6-27B", flags("--reasoning on"), (1.0, 0.95, 0.0)),
+        ("Qwen3.5-9B", flags("--reasoning on", is_for_coding=True), (0.6, 0.95, 0.0)),
+        ("Qwen3.5-9B", flags("--temp 0.1"), (0.1, 0.8, 1.5)),
+    ],
+)
+def test_sampling_follows_the_model_card(family, wishes, expected):
+    sampling = sampling_for(described().plan(listed(family, "Q4_K_M"), wishes))
+    assert (sampling.temp, sampling.top_p, sampling.presence_penalty) == expected

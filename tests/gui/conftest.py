@@ -1,0 +1,67 @@
+import pytest
+from PySide6.QtCore import Qt
+
+from gui import application
+from gui.window import MainWindow
+
+PATIENCE_MS = 90_000
+
+
+class Driver:
+    """Uses the window as a person does: what is hidden or disabled cannot be clicked."""
+
+    def __init__(self, qtbot, window):
+        self.qtbot, self.window = qtbot, window
+
+    def wait(self, condition):
+        self.qtbot.waitUntil(lambda: bool(condition()), timeout=PATIENCE_MS)
+
+    def click(self, widget):
+        self.wait(lambda: widget.isVisible() and widget.isEnabled())
+        self.qtbot.mouseClick(widget, Qt.MouseButton.LeftButton)
+
+    def press(self, text, within=None):
+        def matches():
+            buttons = (within or self.window).findChildren(type(self.window.chat.new_chat))
+            return [button for button in buttons if button.text() == text and button.isVisible()]
+
+        self.wait(matches)
+        self.click(matches()[0])
+
+    def enter(self, editor, text):
+        editor.clear()
+        self.qtbot.keyClicks(editor, text)
+        self.qtbot.keyClick(editor, Qt.Key.Key_Return)
+
+    def wait_for_the_model(self):
+        self.wait(lambda: self.window.chat.isVisible() and not self.window.host.is_loading)
+        assert self.window.host.error is None
+
+    def ask(self, text):
+        self.enter(self.window.chat.composer.editor, text)
+        return self.window.chat.transcript.views[-1]
+
+    def answer_to(self, text):
+        reply = self.ask(text)
+        self.wait(lambda: not self.window.chat.is_replying)
+        return reply.text.toPlainText()
+
+
+@pytest.fixture(scope="session")
+def themed(qapp):
+    application.prepare(qapp)
+
+
+@pytest.fixture
+def window(themed, qtbot, home):
+    opened = MainWindow()
+    qtbot.addWidget(opened)
+    opened.resize(1280, 720)
+    opened.show()
+    qtbot.waitUntil(lambda: opened.choose.choice.found is not None, timeout=PATIENCE_MS)
+    return opened
+
+
+@pytest.fixture
+def user(qtbot, window):
+    return Driver(qtbot, window)

@@ -1,0 +1,84 @@
+"""From launch to an answer, through a loopback hub."""
+
+import pytest
+
+from core.models import names
+
+
+def unfinished(home):
+    return list(home.rglob("*.part"))
+
+
+@pytest.fixture
+def published_pick(window, hub, starters):
+    """A real small model under the recommended file's name, with a real projector."""
+    window.choose.choice.override(temp=0, n_predict=40)
+    pick = window.choose.choice.found.pick
+    hub.publish(pick.file.model, starters[names.STARTER].weights[0])
+    hub.publish(pick.settings.mmproj, starters[names.STARTER_VISION].projector)
+    return pick
+
+
+def test_one_click_to_a_right_answer(user, window, hub, published_pick):
+    assert hub.requests == []
+    assert window.choose.card.run.text() == "Download and chat"
+    user.click(window.choose.card.run)
+    user.wait_for_the_model()
+    session = window.host.session
+    assert (session.plan.file.model, session.info.sees_images) == (published_pick.file.model, True)
+    assert not window.downloads.isVisible()
+
+    assert "Paris" in user.answer_to("What is the capital of France?")
+    gauges = window.gauges
+    assert gauges.speed.value.text().endswith("tok/s")
+    assert gauges.first_token.value.text().endswith(" s")
+    assert gauges.plot.samples
+    assert gauges.prompt.bar.fractions == [1]
+    assert 0 < gauges.context.bar.fractions[0] < 0.1
+    assert 0 < gauges.ram.bar.fractions[0] < 1
+
+    user.click(window.page_buttons[window.choose])
+    user.wait(lambda: published_pick.file.model in window.choose.choice.on_disk)
+
+
+def test_pause_resume_and_cancel(user, window, hub, home, published_pick):
+    hub.bytes_per_s = 8e6
+    user.click(window.choose.card.run)
+    row = window.downloads.rows[published_pick.file.model]
+    user.wait(lambda: "left" in row.figures.text())
+    assert "MB/s" in row.figures.text()
+
+    user.press("Pause", row)
+    user.wait(lambda: row.pause.text() == "Resume")
+    held_bytes = unfinished(home)[0].stat().st_size
+    user.press("Resume", row)
+    user.wait(lambda: "left" in row.figures.text())
+    assert hub.requests[-1][3]["Range"].startswith(f"bytes={held_bytes}-")
+
+    user.press("Cancel", row)
+    user.wait(lambda: not window.downloads.isVisible())
+    assert (unfinished(home), window.host.order) == ([], None)
+
+
+def test_offline_it_says_so_and_offers_the_starter(user, window, installed_starters):
+    user.click(window.choose.card.run)
+    (row,) = window.downloads.rows.values()
+    user.wait(row.notice.isVisible)
+    assert "cannot be reached" in row.notice.message.text()
+    user.press("Try the starter")
+    user.wait_for_the_model()
+    assert "tiny model" in window.chat.welcome.text.text()
+    assert not window.downloads.isVisible()
+
+
+def test_the_starter_chats_while_a_large_download_runs(user, window, hub, published_pick, installed_starters):
+    hub.bytes_per_s = 1e6
+    user.click(window.choose.card.run)
+    user.press("Try the starter meanwhile")
+    user.wait_for_the_model()
+    assert "Paris" in user.answer_to("What is the capital of France?")
+    assert list(window.downloads.rows) == [published_pick.file.model]
+
+    hub.bytes_per_s = None
+    user.wait(lambda: window.host.session and window.host.session.plan.file.model == published_pick.file.model)
+    assert len(window.chat.transcript.views) == 2

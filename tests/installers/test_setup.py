@@ -1,0 +1,74 @@
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from installers import engine, system_packages
+from installers.console import SetupError
+
+ROOT = Path(__file__).parents[2]
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in tools are shell scripts")
+
+
+@pytest.fixture
+def tools(tmp_path, monkeypatch):
+    """The only programs on the PATH."""
+
+    def install(**scripts):
+        for name, script in scripts.items():
+            (path := tmp_path / name.replace("_", "-")).write_text(f"#!/bin/sh\n{script}\n")
+            path.chmod(0o755)
+
+    for variable in ("PATH", "CUDA_PATH", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    monkeypatch.delenv(engine.BACKEND_VARIABLE, raising=False)
+    return install
+
+
+@pytest.mark.parametrize(
+    ("scripts", "backend"),
+    [
+        ({"nvidia_smi": "echo GPU 0: RTX", "nvcc": "", "glslc": ""}, "cuda"),
+        ({"nvidia_smi": "echo GPU 0: RTX", "glslc": ""}, "vulkan"),
+        ({"nvidia_smi": "echo GPU 0: RTX"}, "cpu"),
+        ({"nvidia_smi": "echo No devices were found", "nvcc": ""}, "cpu"),
+    ],
+)
+def test_a_backend_needs_a_gpu_and_its_toolkit(tools, scripts, backend):
+    tools(**scripts)
+    assert engine._choose_backend() == backend
+
+
+def test_a_failed_gpu_build_falls_back_and_the_result_is_cached(tools, tmp_path, capsys):
+    pip = 'echo run >> "$0.log"; case "$*" in *GGML_CUDA*) exit 1;; esac; shift 7; : > "$1/engine.whl"'
+    tools(nvidia_smi="echo GPU 0", nvcc="", pip=pip, **{"g++": ""})
+    wheels = [engine.wheel(["pip"], "llama-cpp-python==0") for _ in range(2)]
+    assert wheels[0] == wheels[1]
+    assert wheels[0].parent.name.startswith("cpu-")
+    assert (tmp_path / "pip.log").read_text().split() == ["run"] * 3
+    assert "The cuda engine did not build" in capsys.readouterr().err
+
+
+def test_missing_libraries_are_named_to_someone_who_cannot_install_them(tools, monkeypatch):
+    tools(dnf="exit 1")
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    monkeypatch.setattr(system_packages, "_loads", lambda library: library != "libxcb-cursor.so.0")
+    with pytest.raises(SetupError, match="sudo dnf install -y xcb-util-cursor"):
+        system_packages.ensure_qt_libraries(on_screen=True)
+
+
+def test_the_wheel_chats_outside_the_checkout(tmp_path, installed_starters):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        assert {name.partition("/")[0] for name in wheel.namelist() if "dist-info" not in name} == {
+            "core",
+            "gui",
+            "resources",
+        }
+        assert {"resources/style.qss", "resources/icons/ridgeline.svg"} <= set(wheel.namelist())
+    command = [sys.executable, "-m", "gui", "chat", "starter", "--prompt", "What is the capital of France?"]
+    assert b"Paris" in subprocess.check_output(command, cwd=tmp_path / "site")
