@@ -15,7 +15,7 @@ from typing import TypeAlias, TypeVar
 from core.units import duration_text, file_size_text
 
 T = TypeVar("T")
-TICK_S = 0.05
+TICK_S = 0.1
 
 
 class Event:

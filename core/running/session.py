@@ -1,5 +1,6 @@
 """A loaded model."""
 
+import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import replace
@@ -43,6 +44,10 @@ class Session(AbstractContextManager["Session"]):
 
     def __exit__(self, *exception: object) -> None:
         self.engine.close()
+
+    @property
+    def takes_every_core(self) -> bool:
+        return self.plan.site != "gpu" and self.plan.settings.threads >= (os.cpu_count() or 1)
 
     def reply(self, messages: Sequence[Message], overrides: Overrides = NO_OVERRIDES) -> Job[Reply]:
         sampling = sampling_for(self.plan, overrides)

@@ -11,6 +11,7 @@ from core.errors import DoesNotFitError, RidgelineError
 from core.jobs import Progress
 from core.running.session import sampling_for
 from gui.chat.composer import Composer
+from gui.chat.pacer import Pacer
 from gui.chat.transcript import QuestionView, ReplyView, Transcript, centred
 from gui.chat.welcome import Welcome
 from gui.shared.bars import Bar
@@ -31,6 +32,8 @@ class ChatPage(QWidget):
         self._task: Task | None = None
         self._reply: ReplyView | None = None
         self._usage: Usage | None = None
+        self._pacer = Pacer(self)
+        self._pacer.due.connect(self._draw_reply)
         self.title = ElidedLabel("Chat", "strong")
         self.thinking = Switch(
             "Think first", "The model reasons before it answers: slower, and better at hard questions."
@@ -77,6 +80,7 @@ class ChatPage(QWidget):
         messages = self.transcript.messages
         self._reply, self._usage = ReplyView(session.plan.file.title), None
         self.transcript.add(self._reply)
+        self._pacer.begin(is_contended=session.takes_every_core)
         self._task = Task(session.reply(messages, {"reasoning": "on" if self.thinking.isChecked() else "off"}))
         self._task.progressed.connect(self._extend)
         self._task.done.connect(self._finished)
@@ -106,7 +110,12 @@ class ChatPage(QWidget):
         if self._reply:
             self._usage = delta.usage
             self._reply.extend(delta)
-            self.usage_changed.emit(delta.usage)
+            self._pacer.ask()
+
+    def _draw_reply(self) -> None:
+        if self._reply:
+            self._reply.draw()
+            self.usage_changed.emit(self._usage)
 
     def _finished(self, reply: Reply) -> None:
         self._conclude(ENDING_NOTES.get(reply.ending, ""))
@@ -129,9 +138,11 @@ class ChatPage(QWidget):
     def _conclude(self, note: str) -> None:
         if self._reply:
             self._reply.conclude(self._usage, note)
+            self.usage_changed.emit(self._usage)
 
     def _ended(self) -> None:
         self._task = self._reply = None
+        self._pacer.end()
         self._show_state()
         self.reply_ended.emit()
 

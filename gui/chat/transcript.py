@@ -1,9 +1,8 @@
 """The conversation on screen."""
 
-import time
 from dataclasses import replace
 
-from PySide6.QtCore import Qt, QTimer
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication, QImage, QPixmap
 from PySide6.QtWidgets import QFrame, QLabel, QWidget
 
@@ -15,9 +14,7 @@ from gui.shared.theme import XS, L, M
 from gui.shared.widgets import Button, Label, column, frame, row, scrolling
 
 COLUMN_PIXELS = 800
-SHORTEST_REDRAW_S, LONGEST_REDRAW_S = 0.05, 0.5
-DRAWING_SHARE = 0.02
-"""Of the time, at most. The engine's threads wait for any core that is drawing."""
+_WAITING = "Reading the conversation…"
 
 
 def centred(widget: QWidget) -> QFrame:
@@ -56,11 +53,11 @@ class ReplyView(QFrame):
     def __init__(self, model_title: str) -> None:
         super().__init__()
         self.message = Message("assistant", "")
-        self.toggle = Button("Reasoning", self._draw, "link", "caret-right")
+        self.toggle = Button("Reasoning", self._fold, "link", "caret-right")
         self.toggle.setCheckable(True)
         self.reasoning = TextView("Reasoning", is_markdown=False)
         self.text = TextView("Reply", is_markdown=True)
-        self.footer = Label("Reading the conversation…", "caption", wraps=True)
+        self.footer = Label(_WAITING, "caption", wraps=True)
         self.copy = Button("", self._copy, "link", "copy", "Copy the reply")
         footer = row(self.footer, self.copy)
         footer.setStretch(0, 1)
@@ -69,38 +66,32 @@ class ReplyView(QFrame):
         )
         layout.setContentsMargins(M, 0, M, 0)
         self.setLayout(layout)
-        self._redraw = QTimer(self, singleShot=True)
-        self._redraw.timeout.connect(self._draw)
         self.copy.hide()
-        self._draw()
+        self.draw()
 
     def extend(self, delta: ReplyDelta) -> None:
         self.message = replace(
             self.message, text=self.message.text + delta.text, reasoning=self.message.reasoning + delta.reasoning
         )
-        if delta.usage.generated_tokens:
-            self.footer.hide()
-        if not self._redraw.isActive():
-            self._redraw.start()
 
     def conclude(self, usage: Usage | None, note: str) -> None:
-        self._redraw.stop()
-        self._draw()
+        self.draw()
         self.footer.show_text(" · ".join(filter(None, [usage_text(usage) if usage else "", note])))
         self.copy.setVisible(bool(self.message.text))
 
-    def _draw(self) -> None:
-        started_s = time.thread_time()
+    def draw(self) -> None:
         is_open = self.toggle.isChecked()
         self.toggle.setVisible(bool(self.message.reasoning))
-        if self.message.reasoning:
-            self.toggle.relabel("Reasoning", "caret-down" if is_open else "caret-right")
         self.reasoning.setVisible(is_open)
         self.reasoning.show_text(self.message.reasoning if is_open else "")
+        if self.message.reasoning or self.message.text:
+            self.footer.setVisible(self.footer.text() != _WAITING)
         self.text.setVisible(bool(self.message.text))
         self.text.show_text(self.message.text)
-        rest_s = (time.thread_time() - started_s) / DRAWING_SHARE
-        self._redraw.setInterval(round(1000 * min(max(rest_s, SHORTEST_REDRAW_S), LONGEST_REDRAW_S)))
+
+    def _fold(self) -> None:
+        self.toggle.relabel("Reasoning", "caret-down" if self.toggle.isChecked() else "caret-right")
+        self.draw()
 
     def _copy(self) -> None:
         QGuiApplication.clipboard().setText(self.message.text)

@@ -11,7 +11,7 @@ from core.engine.worker.sampler import Sampler
 from core.engine.worker.slot import Item, Slot, cells_of
 from core.errors import ContextFullError, EngineError, RidgelineError
 
-FLUSH_S = 0.03
+FLUSH_S = 0.06
 """Tokens closer together than this travel in one message, to leave the CPU to the engine."""
 
 
