@@ -44,7 +44,7 @@ class MainWindow(QMainWindow):
     def __init__(self) -> None:
         super().__init__()
         self.setWindowTitle("Ridgeline")
-        self.setMinimumSize(1000, 600)
+        self.setMinimumSize(1120, 620)
         self.resize(QSize(1360, 820).boundedTo(self.screen().availableSize()))
         self._waiting: Order | None = None
         self.host = ModelHost(self)

@@ -11,7 +11,7 @@ from core.models.model_file import Family, ModelFile, Projector
 from core.models.shape import Shape, Weights, layer
 from core.options import Overrides
 
-QUALITY_CREDIT = "Quality: ByteShape, mean of seven benchmarks."
+QUALITY_CREDIT = "Quality: seven benchmarks against the original, by ByteShape."
 PUBLISHERS = {"unsloth": "Unsloth", "byteshape": "ByteShape"}
 _HEADER_BYTES_PER_TOKEN = 44
 _TYPE_BITS = (2.625, 3.4375, 4.5, 5.5, 6.5625, 8.5, 16)

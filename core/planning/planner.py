@@ -93,7 +93,7 @@ class Plan:
         settings, shape = self.settings, self.file.shape
         if self.faster_cache_type:
             yield (
-                f"CUDA has no fast kernel for a {settings.cache_type_k}/{settings.cache_type_v} K/V cache, "
+                f"CUDA has no fast kernel for {settings.cache_type_k} keys with {settings.cache_type_v} values, "
                 f"so it can run many times slower. Use {self.faster_cache_type} for both."
             )
         if settings.slot_context > shape.trained_context:

@@ -77,6 +77,8 @@ class Pool(NamedTuple):
         need = (
             f"Needs {memory_text(self.needed_bytes)} of {'RAM' if self.title == RAM else f'memory on the {self.title}'}"
         )
+        if self.fit is Fit.TIGHT and self.needed_bytes > self.free_bytes:
+            return f"{need}, which holds it only while Windows keeps the idle projector in RAM."
         if self.fit is Fit.TIGHT:
             return f"{need}, which is over the {memory_text(self.comfortable_bytes)} that leaves headroom."
         if self.needed_bytes <= self.total_bytes:

@@ -8,7 +8,8 @@ from core.planning.speed import Basis
 
 # A curve through the 30 published points of Qwen3.5-35B-A3B.
 _REFERENCE_PARAMETERS = 34.66e9
-_FLOOR_LOSS, _LOSS_AT_TWO_BITS, _DECAY_PER_BIT = 0.005, 0.112, 1.6
+_LOSS_TERMS = ((0.11, 1.9), (0.02, 0.26))
+"""A steep one and a slow one: each is the loss at two bits, and how fast it decays for each bit more."""
 _MOST_BITS_OVER_NAME = 0.75
 """The weakest tensors set the quality: no published 2-bit file reaches 96 %, however large its other parts."""
 _BITS_PER_HALVING = 0.25
@@ -25,4 +26,4 @@ def estimated_quality(file: ModelFile) -> float:
     halvings = max(math.log2(_REFERENCE_PARAMETERS / max(file.shape.parameters, 1)), 0)
     bits = min(file.shape.layer_bits, (names.nominal_bits(file.model) or math.inf) + _MOST_BITS_OVER_NAME)
     bits -= _BITS_PER_HALVING * halvings
-    return max(1 - _FLOOR_LOSS - _LOSS_AT_TWO_BITS * math.exp(-_DECAY_PER_BIT * (bits - 2)), 0.0)
+    return max(1 - sum(loss * math.exp(-decay * (bits - 2)) for loss, decay in _LOSS_TERMS), 0.0)

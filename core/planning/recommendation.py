@@ -10,8 +10,8 @@ from core.planning.pools import Fit
 from core.planning.wishes import Wishes
 
 QUALITY_TOLERANCE = 0.005
-SPEED_TOLERANCE = 0.03
-"""Closer than this is a tie, which the smaller file wins."""
+SPEED_TOLERANCE = 0.1
+"""Closer than an estimate can tell is a tie, which the smaller file wins."""
 GOOD_QUALITY = 0.96
 USABLE_TOKENS_PER_S = 6
 SMALL_MODEL_BITS = 4
@@ -75,7 +75,7 @@ def recommend_for(goal: Goal, planner: Planner, families: Callable[[str], Family
     for name in goal.families:
         found = recommend(planner, families(name), wishes)
         good = [plan for plan in found.options if _is_good(plan, name)]
-        if pick := pick_from([plan for plan in good if plan.speed.tokens_per_s >= USABLE_TOKENS_PER_S]):
+        if pick := pick_from(list(filter(_is_usable, good))):
             return replace(found, pick=pick, step_down=step_down and f"{step_down}, so this is {name}.")
         if good:
             step_down = step_down or f"{name} would run under {USABLE_TOKENS_PER_S} tok/s here"
@@ -88,24 +88,35 @@ def recommend_for(goal: Goal, planner: Planner, families: Callable[[str], Family
 
 def pick_from(options: Sequence[Plan]) -> Plan | None:
     comfortable = [plan for plan in options if plan.fit is Fit.COMFORTABLE]
-    candidates = [plan for plan in comfortable if plan.site == "gpu" and plan.quality >= GOOD_QUALITY] or comfortable
+    good = [plan for plan in comfortable if plan.quality >= GOOD_QUALITY]
+    candidates = [plan for plan in good if plan.site == "gpu"] or list(filter(_is_usable, good)) or comfortable
     if not candidates:
         return None
     bar = max(plan.quality for plan in candidates) - QUALITY_TOLERANCE
-    speeds = {plan: plan.speed.uncorrected_tokens_per_s for plan in candidates if plan.quality >= bar}
-    fastest = [plan for plan, speed in speeds.items() if speed >= max(speeds.values()) * (1 - SPEED_TOLERANCE)]
-    return min(fastest, key=lambda plan: plan.file.size_bytes)
+    finalists = frontier_of([plan for plan in candidates if plan.quality >= bar], speed=_uncorrected)
+    slowest_tie = _uncorrected(finalists[-1]) * (1 - SPEED_TOLERANCE)
+    return min((plan for plan in finalists if _uncorrected(plan) >= slowest_tie), key=lambda plan: plan.file.size_bytes)
 
 
-def frontier_of(options: Sequence[Plan], merit: Callable[[Plan], float] = lambda plan: plan.quality) -> list[Plan]:
+def frontier_of(
+    options: Sequence[Plan],
+    merit: Callable[[Plan], float] = lambda plan: plan.quality,
+    speed: Callable[[Plan], float] = lambda plan: plan.speed.tokens_per_s,
+) -> list[Plan]:
     """The files that fit and that no other beats on both speed and merit."""
     frontier: list[Plan] = []
-    for plan in sorted(
-        (plan for plan in options if plan.fits), key=lambda plan: (-merit(plan), -plan.speed.tokens_per_s)
-    ):
-        if not frontier or plan.speed.tokens_per_s > frontier[-1].speed.tokens_per_s:
+    for plan in sorted((plan for plan in options if plan.fits), key=lambda plan: (-merit(plan), -speed(plan))):
+        if not frontier or speed(plan) > speed(frontier[-1]):
             frontier.append(plan)
     return frontier
+
+
+def _uncorrected(plan: Plan) -> float:
+    return plan.speed.uncorrected_tokens_per_s
+
+
+def _is_usable(plan: Plan) -> bool:
+    return plan.speed.tokens_per_s >= USABLE_TOKENS_PER_S
 
 
 def _is_good(plan: Plan, family_name: str) -> bool:

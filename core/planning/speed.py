@@ -20,7 +20,7 @@ from core.settings import Settings
 
 Basis: TypeAlias = Literal["measured", "published", "estimated"]
 Site: TypeAlias = Literal["gpu", "cpu", "mixed"]
-SPEED_CREDIT = "Published speeds: ByteShape, llama.cpp b8204."
+SPEED_CREDIT = "Speeds: ByteShape."
 PROMPT_SPREAD = 2.5
 _SPREADS = {"gpu": 1.25, "cpu": 1.35, "mixed": 1.35, "guessed RAM": 1.6, "guessed GPU": 2.0, "known": 1.1}
 """A range runs from the figure divided by this to the figure times this."""

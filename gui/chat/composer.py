@@ -24,6 +24,7 @@ class _Editor(QPlainTextEdit):
         super().__init__()
         self.setProperty("role", "clear")
         self.setAccessibleName("Message")
+        self.setPlaceholderText("Write a message")
         self.setTabChangesFocus(True)
         self.document().documentLayout().documentSizeChanged.connect(self._fit)
         self._fit()
@@ -72,12 +73,12 @@ class Composer(QFrame):
         self.editor.setPlainText(message.text)
         self._show_images(message.images)
 
-    def show_state(self, *, is_ready: bool, is_replying: bool, sees_images: bool) -> None:
+    def show_state(self, *, can_send: bool, is_queued: bool, is_replying: bool, sees_images: bool) -> None:
         self.send.setVisible(not is_replying)
-        self.send.setEnabled(is_ready)
+        self.send.setEnabled(can_send and not is_queued)
+        self.send.setText("Sends when ready" if is_queued else "Send")
         self.stop.setVisible(is_replying)
         self.attach.setVisible(sees_images)
-        self.editor.setPlaceholderText("Write a message" if is_ready else "You can write while no model is ready")
 
     def attach_file(self, path: Path) -> None:
         task = Task(wait_for(lambda: _read_image(path)))

@@ -1,5 +1,7 @@
 """Sends messages to the loaded model, and shows what comes back."""
 
+import time
+
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QStackedWidget, QWidget
@@ -10,6 +12,7 @@ from core.engine.protocol import Usage
 from core.errors import DoesNotFitError, RidgelineError
 from core.jobs import Progress
 from core.running.session import sampling_for
+from core.units import duration_text
 from gui.chat.composer import Composer
 from gui.chat.pacer import Pacer
 from gui.chat.transcript import QuestionView, ReplyView, Transcript, centred
@@ -32,6 +35,8 @@ class ChatPage(QWidget):
         self._task: Task | None = None
         self._reply: ReplyView | None = None
         self._usage: Usage | None = None
+        self._sends_when_ready = False
+        self._load_started_s: float | None = None
         self._pacer = Pacer(self)
         self._pacer.due.connect(self._draw_reply)
         self.title = ElidedLabel("Chat", "strong")
@@ -47,6 +52,7 @@ class ChatPage(QWidget):
         self.warnings = Label(role="warning", wraps=True)
         self.notice = Notice()
         self._stage, self._bar = Label(role="muted"), Bar("Loading progress")
+        self._stage.setMinimumWidth(130)
         self._loading = frame(row(self._stage, self._bar, Button("Cancel", host.cancel), spacing=M))
         self.composer = Composer()
         foot = centred(frame(column(self.warnings, self.notice, self._loading, self.composer)))
@@ -72,7 +78,11 @@ class ChatPage(QWidget):
 
     def send(self) -> None:
         session, question = self._host.session, self.composer.draft
-        if session is None or self.is_replying or not (question.text or question.images):
+        if self.is_replying or not (question.text or question.images):
+            return
+        if session is None:
+            self._sends_when_ready = self._host.is_loading
+            self._show_state()
             return
         self.notice.hide()
         self.composer.set_draft(Message("user", ""))
@@ -162,19 +172,27 @@ class ChatPage(QWidget):
             self.notice.report(host.error, {"Try again": host.reload, "Load anyway": lambda: host.reload(anyway=True)})
         elif host.error:
             self.notice.report(host.error, {"Reload": host.reload})
+        self._load_started_s = None
+        if self._sends_when_ready and not host.is_loading:
+            self._sends_when_ready = False
+            self.send()
         self._show_state()
 
     def _show_loading(self, event: Progress) -> None:
         self._stage.setText(event.stage)
         if event.fraction is not None:
             self._bar.set_fraction(event.fraction)
+            self._load_started_s = self._load_started_s or time.monotonic()
+            if (elapsed_s := time.monotonic() - self._load_started_s) > 1 and event.fraction:
+                self._stage.setText(f"{event.stage}, {duration_text(elapsed_s * (1 / event.fraction - 1))} left")
 
     def _show_state(self) -> None:
         session = self._host.session
         self._body.setCurrentWidget(self.transcript if self.transcript.views else self.welcome)
         self.new_chat.setEnabled(bool(self.transcript.views))
         self.composer.show_state(
-            is_ready=session is not None,
+            can_send=session is not None or self._host.is_loading,
+            is_queued=self._sends_when_ready,
             is_replying=self.is_replying,
             sees_images=bool(session and session.info.sees_images),
         )

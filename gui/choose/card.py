@@ -58,7 +58,9 @@ class Card(QFrame):
             widget.setVisible(plan is not None)
         self.back.setVisible(bool(found and found.pick and plan is not found.pick))
         self.fix_cache.setVisible(bool(plan and plan.faster_cache_type))
-        self.warnings.show_text("\n".join([*(plan.warnings if plan else ()), *(found.family.skipped if found else ())]))
+        self.warnings.show_text(
+            "\n\n".join([*(plan.warnings if plan else ()), *(found.family.skipped if found else ())])
+        )
         self.run.setEnabled(plan is not None and not self._choice.elsewhere and not self._choice.error)
         if found and plan:
             self._draw_plan(plan, found)

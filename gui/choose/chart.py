@@ -35,18 +35,19 @@ class FrontierChart(QWidget):
         self.plot.hideButtons()
         self.plot.setAntialiasing(True)
         self.line = pg.PlotCurveItem(antialias=True)
-        self.rings = pg.ScatterPlotItem(antialias=True, useCache=False)
+        self.accents = pg.ScatterPlotItem(antialias=True, useCache=False)
         self.bubbles = pg.ScatterPlotItem(antialias=True, useCache=False, hoverable=True, tip=None)
-        self.rings.setAcceptedMouseButtons(Qt.MouseButton.NoButton)
-        for item in (self.line, self.rings, self.bubbles):
+        for item in (self.line, self.bubbles, self.accents):
             self.plot.addItem(item)
-        self.bubbles.sigClicked.connect(self._clicked)
+        for item in (self.bubbles, self.accents):
+            item.sigClicked.connect(self._clicked)
         self.bubbles.sigHovered.connect(self._hovered)
         self.plot.getViewBox().sigResized.connect(self._place_labels)
 
         self.axis = QComboBox()
         self.axis.setAccessibleName("Vertical axis")
-        self.axis.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.axis.view().setMinimumWidth(230)
+        self.axis.setFixedWidth(140)
         self.axis.activated.connect(self._draw)
         self._legend = marks.Legend()
         self.credit = ElidedLabel(role="caption")
@@ -96,8 +97,10 @@ class FrontierChart(QWidget):
         # Drawn last, so on top: the frontier, and small bubbles over large ones.
         plans.sort(key=lambda plan: (plan.fits, plan in self.frontier, -plan.file.size_bytes))
         self.bubbles.setData([spot(plan, marks.mark_of(plan, plan in self.frontier)) for plan in plans])
-        ringed = [plan for plan in plans if plan is selected or (found and plan is found.pick)]
-        self.rings.setData([spot(plan, marks.ring(is_pick=bool(found and plan is found.pick)), 12) for plan in ringed])
+        stars = [
+            spot(plan, marks.star()) | {"size": marks.STAR_PIXELS} for plan in plans if found and plan is found.pick
+        ]
+        self.accents.setData([*stars, *(spot(plan, marks.ring(), 12) for plan in plans if plan is selected)])
         speeds, heights = [plan.speed.tokens_per_s for plan in self.frontier], list(map(self._height_of, self.frontier))
         self.line.setData(speeds, heights, pen=pg.mkPen(colors().accent, width=2))
         self._draw_axes(plans)
@@ -117,7 +120,7 @@ class FrontierChart(QWidget):
         is_estimate = bool(plans) and all(plan.speed.basis == "estimated" for plan in plans)
         titles = {
             "bottom": f"{'Estimated speed' if is_estimate else 'Speed'} (tokens per second)",
-            "left": "KL divergence" if self._study else "Quality (% of original)",
+            "left": "KLD" if self._study else "Quality (%)",
         }
         for side, title in titles.items():
             axis = self.plot.getAxis(side)
@@ -145,7 +148,7 @@ class FrontierChart(QWidget):
         self.labels = []
         view, found = self.plot.getViewBox(), self._choice.found
         spots = {spot.data(): spot.size() for spot in self.bubbles.points()}
-        spots |= {spot.data(): spot.size() for spot in self.rings.points()}
+        spots |= {spot.data(): spot.size() for spot in self.accents.points()}
         taken = [_square(self.position_of(plan), 0.85 * size) for plan, size in spots.items()]
         for start, end in pairwise(map(self.position_of, self.frontier)):
             steps = max(int((end - start).manhattanLength() / 4), 1)
@@ -189,7 +192,8 @@ class FrontierChart(QWidget):
 
 def _padded(values: Sequence[float], below: float, above: float, least_share: float) -> tuple[float, float]:
     span = max(max(values) - min(values), least_share * max(values), 1e-6)
-    return min(values) - below * span, max(values) + above * span
+    middle = (min(values) + max(values)) / 2
+    return middle - (0.5 + below) * span, middle + (0.5 + above) * span
 
 
 def _square(centre: QPointF, side: float) -> QRectF:

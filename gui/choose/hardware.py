@@ -56,7 +56,7 @@ class HardwareBar(QWidget):
         picker.setAccessibleName(name)
         picker.setMaxVisibleItems(16)
         picker.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-        picker.setMinimumContentsLength(min(len(initial), 10) - 1)
+        picker.setMinimumContentsLength(min(len(initial), 9) - 2)
         for text, value in options.items():
             picker.addItem(text, value)
         picker.setCurrentText(initial)

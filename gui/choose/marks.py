@@ -17,6 +17,7 @@ from gui.shared.theme import XS, M, colors
 
 DIAMOND_SCALE = math.sqrt(math.pi / 2)
 """Gives a diamond the area of a circle."""
+STAR_PIXELS = 16
 _SYMBOL_PIXELS = 11
 
 
@@ -32,10 +33,12 @@ def mark_of(plan: Plan, is_on_frontier: bool) -> Mark:
     return _bubble(is_on_frontier, is_split=plan.site == "mixed", is_hollow=plan.quality_basis == "estimated")
 
 
-def ring(*, is_pick: bool) -> Mark:
-    return Mark(
-        "o", pg.mkPen(colors().accent if is_pick else colors().text, width=2 if is_pick else 1.2), pg.mkBrush(None)
-    )
+def ring() -> Mark:
+    return Mark("o", pg.mkPen(colors().text, width=1.2), pg.mkBrush(None))
+
+
+def star() -> Mark:
+    return Mark("star", pg.mkPen(colors().surface, width=1), pg.mkBrush(colors().text))
 
 
 def credit_for(plans: Sequence[Plan], study: str | None) -> str:
@@ -70,9 +73,7 @@ class Legend(QWidget):
         self.setMinimumHeight(24)
 
     def describe(self, plans: Sequence[Plan]) -> None:
-        self._entries = (
-            {"Recommended": ring(is_pick=True), "Frontier": _bubble(True), "Beaten": _bubble(False)} if plans else {}
-        )
+        self._entries = {"Recommended": star(), "Frontier": _bubble(True), "Beaten": _bubble(False)} if plans else {}
         if any(plan.fits and plan.site == "mixed" for plan in plans):
             self._entries["Partly on CPU"] = _bubble(False, is_split=True)
         if any(plan.quality_basis == "estimated" for plan in plans):
@@ -92,7 +93,9 @@ class Legend(QWidget):
             for text, mark in self._entries.items():
                 painter.save()
                 painter.translate(left + _SYMBOL_PIXELS / 2, self.height() / 2)
-                drawSymbol(painter, mark.symbol, _SYMBOL_PIXELS, mark.pen, mark.brush)
+                drawSymbol(
+                    painter, mark.symbol, STAR_PIXELS if mark.symbol == "star" else _SYMBOL_PIXELS, mark.pen, mark.brush
+                )
                 painter.restore()
                 left += _SYMBOL_PIXELS + XS + 2
                 painter.setPen(QColor(colors().muted))

@@ -41,12 +41,13 @@ class ChoosePage(QWidget):
             (self.expert, "Expert settings"),
         ):
             self.tabs.addTab(widget, title)
-        splitter = QSplitter(Qt.Orientation.Vertical)
+        self._splitter = splitter = QSplitter(Qt.Orientation.Vertical)
         splitter.setHandleWidth(M)
         splitter.setChildrenCollapsible(False)
         splitter.addWidget(frame(column(self.chart), "panel"))
         splitter.addWidget(frame(column(self.tabs, margin=XS), "panel"))
-        splitter.setSizes([3400, 1900])
+        self._share_height()
+        self.tabs.currentChanged.connect(self._share_height)
         self.chart.setMinimumHeight(200)
         body = row(splitter, self.card, spacing=M)
         layout = column(self.hardware, self.controls, self._opening, self.notice, self._setting_notice, body, spacing=M)
@@ -60,6 +61,10 @@ class ChoosePage(QWidget):
 
     def showEvent(self, event: object) -> None:
         self.choice.refresh()
+
+    def _share_height(self) -> None:
+        # Proportions: Qt scales them to the room there is.
+        self._splitter.setSizes([2200, 3100] if self.tabs.currentWidget() is self.expert else [3400, 1900])
 
     def _show_opening(self, event: Progress | None) -> None:
         self._opening.setVisible(event is not None)

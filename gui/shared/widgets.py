@@ -66,7 +66,6 @@ def frame(layout: QLayout, role: str = "") -> QFrame:
 def scrolling(layout: QLayout) -> QScrollArea:
     area = QScrollArea()
     area.setWidgetResizable(True)
-    area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
     area.setWidget(frame(layout, "clear"))
     return area
 

@@ -61,6 +61,17 @@ def test_a_killed_engine_leaves_the_text_a_reason_and_reload(user, window, load)
     assert len(chat.transcript.views) == 4
 
 
+def test_a_message_sent_while_loading_waits_for_the_model(user, window, random_model):
+    window.host.load(Order(str(random_model("tiny-moe")), "tiny", flags("-c 512 -n 8 --ignore-eos")))
+    user.enter(window.chat.composer.editor, "Early")
+    assert window.chat.transcript.views == []
+    user.wait(lambda: window.chat.transcript.views and not window.chat.is_replying)
+    assert [(message.role, bool(message.text)) for message in window.chat.transcript.messages] == [
+        ("user", True),
+        ("assistant", True),
+    ]
+
+
 def test_an_engine_killed_while_idle_is_noticed(user, window, load):
     chat = load()
     psutil.Process(window.host.session.engine.pid).kill()
