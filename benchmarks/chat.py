@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.report import report, scratch_home
 
 TOKENS = 160
-ROUNDS = 15
+ROUNDS = 25
 QUESTION = "Tell me about ridges."
 
 

@@ -31,13 +31,14 @@ PRIORS: dict[str, tuple[float, float]] = {
     "handoff_us": (60, 2),
     "ram_sustained": (0.75, 1.15),
     "cpu_efficiency": (0.9, 1.1),
-    "cpu_gweights": (50, 3),
+    "cpu_gweights": (60, 3),
     "cpu_wide": (0.6, 3),
     "cpu_packed": (2, 3),
     "cpu_codebook": (5, 3),
     "cpu_attention": (3, 1.5),
     "cpu_layer_us": (120, 2),
-    "cpu_expert_layer_us": (250, 2),
+    "cpu_layer_work_us": (300, 3),
+    "cpu_expert_layer": (2, 1.5),
     "core_scaling": (0.75, 1.3),
     "core_avx2": (0.6, 1.4),
     "core_narrow": (0.2, 1.5),
@@ -61,7 +62,7 @@ def predict(sample: Sample, coefficients: Mapping[str, float]) -> physics.Rates:
         k |= {
             name: k[name] * k["old_cpu_layers" if "cpu" in name else "old_gpu_layers"]
             for name in k
-            if name.endswith("layer_us")
+            if name.endswith(("layer_us", "layer_work_us"))
         }
     return physics.rates(sample.shape, sample.settings, sample.parts, sample.depth, sample.traits, k)
 

@@ -18,7 +18,7 @@ ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = PROGRAMS / ("python.exe" if os.name == "nt" else "python")
 CONSTRAINTS = ROOT / "installers" / "constraints.txt"
-LINTERS = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]
+LINTERS = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["mypy", "--platform=win32"], ["lint-imports"]]
 
 
 def main(arguments: list[str]) -> int:

@@ -45,11 +45,10 @@ def fetch(model: str, approve: Callable[[ModelFile], str | None]) -> Job[tuple[M
     `approve` sees the real header before anything large is downloaded. It raises to stop,
     or returns the projector to fetch with the model.
     """
-    known = library.describe(model)
-    if known and (
-        local := library.on_disk(known.model, approve(known)) if library.on_disk(known.model, None) else None
-    ):
-        return known, local
+    file = library.describe(model)
+    has_weights = library.on_disk(model, None) is not None
+    if file and has_weights and (local := library.on_disk(model, approve(file))):
+        return file, local
     from core.models import hub, remote, transfer
     from core.models.starter import install
 
@@ -57,19 +56,18 @@ def fetch(model: str, approve: Callable[[ModelFile], str | None]) -> Job[tuple[M
         wanted = {}
         if model in names.STARTERS:
             yield from install.install(client, model)
-            known = library.describe(model)
-        elif not (known and library.on_disk(known.model, None)):
+            file = library.describe(model)
+        elif not has_weights:
             found = yield from remote.inspect(client, _on_the_hub(model))
-            known, wanted = found.file, {library.stored_path(shard.path): shard for shard in found.shards}
-        assert known
-        projector = approve(known)
-        if projector and not library.projector_path(projector).is_file():
-            resolved = yield from wait_for(lambda: client.resolve(_on_the_hub(projector)))
-            wanted = {library.projector_path(projector): resolved, **wanted}
-        yield from transfer.download(client, wanted, f"Downloading {known.title}")
-    return known, LocalModel(
-        library.weight_paths(known.model), library.projector_path(projector) if projector else None
-    )
+            file, wanted = found.file, dict(zip(library.weight_paths(model), found.shards, strict=True))
+        assert file
+        projector = approve(file)
+        projector_path = library.projector_path(projector) if projector else None
+        if projector and projector_path and not projector_path.is_file():
+            # First, so that weights on disk mean a download that is complete.
+            wanted = {projector_path: (yield from wait_for(lambda: client.resolve(_on_the_hub(projector)))), **wanted}
+        yield from transfer.download(client, wanted, f"Downloading {file.title}")
+    return file, LocalModel(library.weight_paths(model), projector_path)
 
 
 def discard_unfinished(model: str) -> None:

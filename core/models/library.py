@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from urllib.parse import quote
 
 from core import paths
 from core.errors import RidgelineError
@@ -26,7 +27,8 @@ class LocalModel:
 
 
 def stored_path(location: HubPath) -> Path:
-    return paths.models_folder() / location.repository / location.file
+    revision = "" if location.revision == names.MAIN else f"@{quote(location.revision, safe='')}"
+    return paths.models_folder() / f"{location.repository}{revision}" / location.file
 
 
 def starter_paths(starter: str) -> LocalModel:
@@ -56,7 +58,7 @@ def on_disk(model: str, projector: str | None) -> LocalModel | None:
 def describe(model: str) -> ModelFile | None:
     """The best description at hand, or None if only Hugging Face can tell."""
     location = None if model in names.STARTERS else names.locate(model)
-    model = str(location or model)
+    model = location.model if isinstance(location, HubPath) else str(location or model)
     files = weight_paths(model)
     if isinstance(location, Path):
         if missing := next((path for path in files if not path.is_file()), None):
@@ -84,7 +86,7 @@ def from_headers(model: str, shards: Sequence[Header], projector: Projector | No
     if listed := catalogue.find(model):
         return replace(listed, shape=real_shape, size_bytes=size_bytes, projector=projector)
     family_name = catalogue.family_of(model) or names.base_name(model) or names.stem_of(model)
-    owner = "" if Path(model).is_absolute() else model.partition("/")[0]
+    owner = "" if Path(model).is_absolute() else model.removeprefix("hf.co/").partition("/")[0]
     return ModelFile(model, family_name, size_bytes, real_shape, projector, catalogue.PUBLISHERS.get(owner, owner))
 
 

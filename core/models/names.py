@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from core.errors import RidgelineError
 
 STARTER, STARTER_VISION = "starter", "starter-vision"
 STARTERS = {STARTER: "HuggingFaceTB/SmolLM2-135M-Instruct", STARTER_VISION: "HuggingFaceTB/SmolVLM-256M-Instruct"}
+MAIN = "main"
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)")
 _QUANT = re.compile(r"(?:UD-)?(?:I?Q\d(?:_[A-Z0-9]+)*|MXFP4(?:_MOE)?|BF16|F16|F32)(?![A-Z0-9])", re.IGNORECASE)
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -19,7 +20,7 @@ _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 class HubPath:
     repository: str
     file: str = ""
-    revision: str = "main"
+    revision: str = MAIN
 
     def __post_init__(self) -> None:
         # The name becomes a path under the models folder, and may come from a server.
@@ -32,6 +33,13 @@ class HubPath:
     def __str__(self) -> str:
         return f"{self.repository}/{self.file}".rstrip("/")
 
+    @property
+    def model(self) -> str:
+        """As a MODEL string. Only an address can name a revision."""
+        if self.revision == MAIN:
+            return str(self)
+        return f"hf.co/{self.repository}/blob/{quote(self.revision, safe='')}/{quote(self.file)}"
+
     def sibling(self, file: str) -> "HubPath":
         return replace(self, file=file)
 
@@ -43,9 +51,9 @@ def locate(model: str, *, repository_allowed: bool = False) -> Path | HubPath:
     if path.is_file():
         return path.absolute()
     is_address = re.match(r"https?://|(www\.)?(huggingface\.co|hf\.co)/", text)
-    parts, revision = text.rstrip("/").split("/"), "main"
+    parts, revision = text.rstrip("/").split("/"), MAIN
     if is_address:
-        parts = unquote(urlsplit(text if "://" in text else f"//{text}").path).strip("/").split("/")
+        parts = list(map(unquote, urlsplit(text if "://" in text else f"//{text}").path.strip("/").split("/")))
         if len(parts) > 3 and parts[2] in ("blob", "resolve", "tree"):
             parts, revision = parts[:2] + parts[4:], parts[3]
     repository, file = "/".join(parts[:2]), "/".join(parts[2:])

@@ -66,12 +66,12 @@ def _inspect(hub: Hub, location: HubPath, listing: Mapping[str, int], shortcuts:
     first_name, *other_names = names.shards_of(location.file)
     first = hub.resolve(location.sibling(first_name))
     shards = (first, *(hub.resolve(first.path.sibling(name)) for name in other_names))
-    model = str(location)
+    model = location.model
     headers = library.remembered_headers(model, first.checksum) or [
         _read_header(hub, shard, shortcuts) for shard in shards
     ]
     if listed := names.best_projector(listing):
-        projector: Projector | None = Projector(str(location.sibling(listed)), listing[listed])
+        projector: Projector | None = Projector(location.sibling(listed).model, listing[listed])
     else:
         projector = catalogue.usual_projector(catalogue.family_of(model) or "")
         projector = None if projector and projector.model in names.STARTERS else projector

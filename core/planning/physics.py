@@ -171,6 +171,9 @@ def _cpu_token_s(work: _Work, traits: Traits, core_speed: float, k: Mapping[str,
     )
     operations = read.weight_count + unpacking + k["cpu_attention"] * work.attention_products
     computing_s = operations / (core_speed * k["cpu_gweights"] * 1e9)
-    layer_us = k["cpu_expert_layer_us" if work.has_experts else "cpu_layer_us"]
+    # A layer's many small operations: partly waiting, partly work that the cores share.
+    layer_us = (k["cpu_layer_us"] + k["cpu_layer_work_us"] / core_speed) * (
+        k["cpu_expert_layer"] if work.has_experts else 1
+    )
     # Reading and computing overlap, but not fully.
     return math.cbrt(reading_s**3 + computing_s**3) + work.layer_count * layer_us / 1e6

@@ -59,10 +59,10 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             if self.server_name == "cdn":
                 self._send_large(self.hub.files[path][0])
-            elif listing := re.fullmatch(r"api/models/([^/]+/[^/]+)/tree/[^/]+", path):
+            elif listing := re.fullmatch(r"api/models/([^/]+/[^/]+)/tree/.+", path):
                 self._refuse(listing[1]) or self._list(listing[1], int(parse_qs(address.query).get("cursor", [0])[0]))
             else:
-                repository, file = re.fullmatch(r"([^/]+/[^/]+)/resolve/[^/]+/(.+)", path).groups()
+                repository, file = re.fullmatch(r"([^/]+/[^/]+)/resolve/(?:refs/pr/)?[^/]+/(.+)", path).groups()
                 self._refuse(repository) or self._resolve(f"{repository}/{file}")
 
     do_HEAD = do_GET

@@ -71,6 +71,13 @@ def test_the_commit_is_pinned_and_the_token_stays_with_the_hub(hub, source):
     ]
 
 
+def test_a_revision_in_an_address_is_kept_from_the_chart_to_the_download(hub, source):
+    (file,) = finish(fetching.describe_family("https://huggingface.co/someone/tiny-GGUF/tree/refs%2Fpr%2F1")).files
+    hub.requests.clear()
+    assert fetch(file.model).weights[0].parent.name == "tiny-GGUF@refs%2Fpr%2F1"
+    assert any("/resolve/refs/pr/1/" in path for _, _, path, _ in hub.requests)
+
+
 def test_shards_in_a_subfolder(hub, random_model):
     shards = [hub.publish(f"someone/big/Q8/big-0000{n}-of-00003.gguf", random_model("tiny-llama")) for n in (1, 2, 3)]
     assert [path.name for path in fetch(shards[1]).files] == [shard.rpartition("/")[2] for shard in shards]
