@@ -77,7 +77,7 @@ def _install(packages: list[Package], need: str) -> None:
     if manager is None:
         raise SetupError(f"{need}. Install that with your package manager, then run this again.")
     command = INSTALL_COMMANDS[manager].split() + sorted({package[manager] for package in packages})
-    sudo = [] if os.geteuid() == 0 else ["sudo"]
+    sudo = [] if sys.platform != "win32" and os.geteuid() == 0 else ["sudo"]
     by_hand = SetupError(f"{need}. Run this, then try again:\n  {shlex.join(sudo + command)}")
     if sudo and not (shutil.which("sudo") and sys.stdin.isatty()):
         raise by_hand

@@ -15,17 +15,22 @@ MAX_FILE_BYTES = MIB
 
 
 def _lowered(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
+    return value.strip().lower() if isinstance(value, str) else value
 
 
-_Size = Annotated[float, Field(ge=0.01, le=100_000)]
-_Free = Annotated[float, Field(ge=0, le=1e9)]
+def _not_a_switch(value: object) -> object:
+    """Pydantic takes 12.0 and "12" for numbers, as people mean them, but also true."""
+    return None if isinstance(value, bool) else value
+
+
+_Size = Annotated[float, Field(ge=0.01, le=100_000), BeforeValidator(_not_a_switch)]
+_Free = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_not_a_switch)]
 _Os = Annotated[Literal["linux", "windows", "macos"], BeforeValidator(_lowered)]
 _Backend = Annotated[Literal["cuda", "vulkan", "rocm", "metal", "sycl", "rpc", "none"], BeforeValidator(_lowered)]
 
 
 class _Entry(BaseModel):
-    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(allow_inf_nan=False)
 
 
 class _CpuEntry(_Entry):

@@ -18,6 +18,11 @@ def test_as_notepad_saves_it(tmp_path, encoding):
     assert (machine.gpus[0].vram_bytes, machine.gpus[0].device) == (16 * GIB, "CUDA0")
 
 
+def test_numbers_as_other_programs_write_them():
+    machine = machine_file.from_json({"ram_gib": "32", "cpu": {"cores": 12.0}, "os": " Linux"})
+    assert (machine.ram_bytes, machine.cpu.cores, machine.os) == (32 * GIB, 12, "linux")
+
+
 def test_round_trip():
     machine = machine_file.from_json(MACHINE | {"ram_free_gib": 20.5, "ram_bandwidth_gbps": 51.2})
     assert machine_file.from_json(machine_file.to_json(machine)) == machine
