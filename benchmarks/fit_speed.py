@@ -27,7 +27,9 @@ PRIORS: dict[str, tuple[float, float]] = {
     "gpu_cache": (2.2, 1.3),
     "gpu_cache_unfused": (4, 1.5),
     "gpu_expert_layer": (1.6, 1.4),
-    "gpu_older_layer": (1.5, 1.4),
+    "layers_on_older_card": (1.8, 1.4),
+    "layers_on_ampere_card": (1.4, 1.4),
+    "windows_launch": (1.3, 1.3),
     "handoff_us": (60, 2),
     "ram_sustained": (0.75, 1.15),
     "cpu_efficiency": (0.9, 1.1),
@@ -50,7 +52,7 @@ PRIORS: dict[str, tuple[float, float]] = {
     "old_gpu_layers": (1.3, 1.3),
     "old_cpu_layers": (3, 2),
 }
-UNITS = {"core_avx512": 1.0, "arithmetic_card": 1.0}
+UNITS = {"core_avx512": 1.0, "arithmetic_card": 1.0, "arithmetic_ampere_card": 1.0}
 NOISE, PROMPT_NOISE = 0.12, 0.4
 ROWS_PER_DEVICE = 9
 """Thirty files on one card say little more about other cards than nine do."""

@@ -63,7 +63,7 @@ def _reported() -> Iterator[Sample]:
             row["gpu"] or row["cpu"],
             f"{row['family']} {row['quant']} {row['flags']}".strip(),
             catalogue.estimate_shape(row["family"], int(row["size_bytes"]), row["publisher"], row["quant"]),
-            *_setup(row["gpu"], row["backend"], row["cpu"], float(row["ram_gbps"] or 0), row["flags"]),
+            *_setup(row["gpu"], row["backend"], row["cpu"], float(row["ram_gbps"] or 0), row["flags"], row["os"]),
             float(row["tokens_per_s"]),
             float(row["prompt_tokens_per_s"] or 0) or None,
             int(row["depth"]),
@@ -92,10 +92,12 @@ def _own() -> Iterator[Sample]:
         )
 
 
-def _setup(gpu: str, backend: str, cpu: str, ram_gbps: float = 0, flags: str = "") -> tuple[Settings, physics.Traits]:
+def _setup(
+    gpu: str, backend: str, cpu: str, ram_gbps: float = 0, flags: str = "", os: str = ""
+) -> tuple[Settings, physics.Traits]:
     gpus = {"GPU": Gpu(gpu, backend=backend, is_unified=tables.is_integrated(gpu))} if gpu else {}
     assert not gpu or tables.find_gpu(gpu), gpu
-    machine = Machine("linux", Cpu(cpu), 0, tuple(gpus.values()), ram_bandwidth_gbps=ram_gbps or None)
+    machine = Machine(os or "linux", Cpu(cpu), 0, tuple(gpus.values()), ram_bandwidth_gbps=ram_gbps or None)
     traits = physics.traits_of(machine, gpus)
     overrides = command_import.parse(f"-t {traits.cores or 8} {flags}").overrides
     return Settings(device="GPU" if gpu else "none", **overrides), traits

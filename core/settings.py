@@ -115,7 +115,7 @@ class Settings:
             shares = [float(share) for share in _items((self.tensor_split or "").replace("/", ","))]
         except ValueError:
             shares = [math.nan]
-        if shares and not (min(shares) >= 0 and 0 < sum(shares) < math.inf):
+        if self.tensor_split and not (min(shares, default=0) >= 0 and 0 < sum(shares) < math.inf):
             raise RidgelineError(f"--tensor-split must be a share for each GPU, as in 3,1, not {self.tensor_split!r}.")
         return shares
 

@@ -23,7 +23,7 @@ COMMON_OPTIONS = {"GGML_NATIVE": "ON", "GGML_RPC": "ON", "MTMD_VIDEO": "OFF", "L
 
 def fingerprint() -> str:
     """Changes whenever the engine may need building again. Cheap enough for every launch."""
-    tools = (_nvcc(), shutil.which("nvidia-smi"), shutil.which("glslc"), os.environ.get(BACKEND_VARIABLE))
+    tools = (_nvcc(), shutil.which("nvidia-smi"), _has_vulkan_sdk(), os.environ.get(BACKEND_VARIABLE))
     return _digest(tools)
 
 
@@ -48,10 +48,10 @@ def _choose_backend() -> str:
     if has_nvidia and _nvcc():
         return "cuda"
     has_gpu = has_nvidia or os.name == "nt" or any(Path("/dev/dri").glob("renderD*"))
-    if has_gpu and shutil.which("glslc"):
+    if has_gpu and _has_vulkan_sdk():
         return "vulkan"
     if has_gpu:
-        say("Neither the CUDA toolkit nor the Vulkan SDK is installed, so the engine will use the CPU alone.")
+        say("Neither the CUDA toolkit nor a recent Vulkan SDK is installed, so the engine will use the CPU alone.")
         say("Install one (docs/install.md) and run this again to use a GPU.")
     return "cpu"
 
@@ -61,6 +61,12 @@ def _nvidia_gpu_answers() -> bool:
         return subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=5).stdout.startswith(b"GPU")
     except (OSError, subprocess.TimeoutExpired):
         return False
+
+
+def _has_vulkan_sdk() -> bool:
+    """With older headers, such as Debian 12's, the build fails only after several minutes."""
+    header = Path(os.environ.get("VULKAN_SDK", "/usr"), "include", "vulkan", "vulkan_core.h")
+    return bool(shutil.which("glslc")) and header.is_file() and b"VK_EXT_layer_settings" in header.read_bytes()
 
 
 def _nvcc() -> str | None:

@@ -59,3 +59,5 @@ def recommend(
     output.show(f"\n> recommended   * on the frontier   ~ estimated\n\n{why}\n")
     if found.pick:
         plans.show(found.pick)
+    else:
+        output.warn(planner.machine.warnings)

@@ -92,7 +92,7 @@ class Usage:
 
     @property
     def tokens_per_s(self) -> float | None:
-        return (self.generated_tokens - 1) / self.generation_s if self.generated_tokens > 1 else None
+        return (self.generated_tokens - 1) / self.generation_s if self.generation_s else None
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 from core.engine.protocol import Device, ListDevices
@@ -20,9 +21,10 @@ ENGINE_TIMEOUT_S = 3 * TIMEOUT_S
 LARGEST_CARVE_OUT_BYTES = 2 * GIB
 
 
-def detect(rpc_servers: Sequence[str] = ()) -> Machine:
+def detect(rpc_servers: Sequence[str] = (), running: Engine | None = None) -> Machine:
+    """An engine that is running is asked in place of a new one: an RPC server takes one client at a time."""
     with ThreadPoolExecutor(1) as pool, GpuReader() as reader:
-        listing = pool.submit(_engine_devices, rpc_servers)
+        listing = pool.submit(_engine_devices, rpc_servers, running)
         drivers = reader.read()
     try:
         found = combine(drivers, listing.result())
@@ -100,12 +102,19 @@ def _with_device(gpu: Gpu, device: Device) -> Gpu:
     )
 
 
-def _engine_devices(rpc_servers: Sequence[str]) -> list[Device]:
+def _engine_devices(rpc_servers: Sequence[str], running: Engine | None) -> list[Device]:
     deadline_s = time.monotonic() + ENGINE_TIMEOUT_S
 
     def check_time(_: Event) -> None:
         if time.monotonic() > deadline_s:
             raise EngineError(f"The engine did not list its devices within {ENGINE_TIMEOUT_S} s. A reboot may help.")
 
+    def ask(engine: Engine) -> list[Device]:
+        devices = finish(engine.request(ListDevices(tuple(rpc_servers))), check_time)
+        return [each for each in devices if not each.name.startswith("RPC") or each.description in rpc_servers]
+
+    if running:
+        with suppress(EngineError):  # It has just ended.
+            return ask(running)
     with Engine() as engine:
-        return finish(engine.request(ListDevices(tuple(rpc_servers))), check_time)
+        return ask(engine)

@@ -30,7 +30,7 @@ _Backend = Annotated[Literal["cuda", "vulkan", "rocm", "metal", "sycl", "rpc", "
 
 
 class _Entry(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False)
+    model_config = ConfigDict(allow_inf_nan=False, extra="allow")
 
 
 class _CpuEntry(_Entry):
@@ -88,6 +88,7 @@ def read(path: Path) -> Machine:
 def from_json(document: object) -> Machine:
     entry = _MachineEntry.model_validate(document)
     cpu = entry.cpu or _CpuEntry()
+    unknown = [key for part in (entry, cpu, *entry.gpus) for key in part.model_extra or () if key != "warnings"]
     return Machine(
         os=entry.os,
         cpu=Cpu(cpu.name, cpu.cores, tuple(cpu.instruction_sets)),
@@ -98,6 +99,7 @@ def from_json(document: object) -> Machine:
         is_bandwidth_measured=entry.ram_bandwidth_measured,
         lockable_bytes=_bytes(entry.lockable_gib),
         disk_free_bytes=_bytes(entry.disk_free_gib),
+        warnings=(f"The machine file has keys that mean nothing here: {', '.join(unknown)}.",) if unknown else (),
     )
 
 

@@ -12,7 +12,7 @@ _NOISE = (
     r"\(.*?\)|\b(nvidia|geforce|tesla|amd|radeon|intel|apple|graphics|gpu|generation|workstation|edition|blackwell)\b"
 )
 _INTEGRATED = re.compile(
-    r"^$|^(u?hd|iris|vega|rx vega \d{1,2}$|arc$|arc \d+[vt]$|\d{3}m$|tegra|orin|thor|jetson)|integrated"
+    r"^$|^(u?hd|iris|(rx )?vega( \d| 1[01])?$|arc$|arc \d+[vt]$|\d{3}m$|tegra|orin|thor|jetson)|integrated"
 )
 
 

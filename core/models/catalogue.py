@@ -1,5 +1,6 @@
 """The models that Ridgeline knows offline. Their weights by role are estimates until a header is read."""
 
+import re
 from collections import defaultdict
 from functools import cache
 from typing import Any
@@ -141,4 +142,6 @@ def estimate_shape(family_name: str, size_bytes: int, publisher: str, quant: str
 
 
 def _weights(count: int, bits: float, quant: str = "") -> Weights:
+    # A name such as Q4_K on 3.3 bits a weight is only a label: most of that file is Q3_K.
+    quant = re.sub(r"(?<=Q)\d(?=_)", lambda digit: str(min(int(digit[0]), int(bits + 0.25))), quant)
     return Weights.of(round(count * bits / 8), count, quant, _NAMED_TYPE_SHARE)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from core.errors import RidgelineError
 from core.jobs import Job, wait_for
-from core.models import library, names
+from core.models import catalogue, library, names
 from core.models.library import LocalModel
 from core.models.model_file import Family, ModelFile
 from core.models.names import HubPath
@@ -26,7 +26,7 @@ def describe(model: str) -> Job[ModelFile]:
 
 def describe_family(source: str) -> Job[Family]:
     """A catalogue family, a whole repository, or one file anywhere."""
-    is_a_path = re.search(r"[/\\]|\.gguf$", source, re.IGNORECASE) or Path(source).is_file()
+    is_a_path = re.search(r"[/\\]|\.gguf$", source, re.IGNORECASE) or names.existing_file(source)
     if not is_a_path and source not in names.STARTERS:
         return library.family(source)
     location = None if source in names.STARTERS else names.locate(source, repository_allowed=True)
@@ -71,17 +71,33 @@ def fetch(model: str, approve: Callable[[ModelFile], str | None]) -> Job[tuple[M
 
 
 def discard_unfinished(model: str) -> None:
+    """Delete what a download has fetched, unless it is complete. A projector that other files use stays."""
     from core.models import transfer
     from core.models.starter import install
 
     if model in names.STARTERS:
-        paths = install.source_paths(model)
+        fetched = install.source_paths(model)
+    elif isinstance(names.locate(model), Path):
+        return
     else:
-        known = library.describe(model)
-        projectors = [library.projector_path(known.projector.model)] if known and known.projector else []
-        paths = [*library.weight_paths(model), *projectors]
-    for path in paths:
+        fetched = list(library.weight_paths(model))
+        if (file := library.describe(model)) and file.projector:
+            projector = library.projector_path(file.projector.model)
+            transfer.discard(projector)
+            fetched += [] if _is_in_use(projector, file, fetched) else [projector]
+    is_complete = library.on_disk(model, None) is not None
+    for path in fetched:
         transfer.discard(path)
+        if not is_complete:
+            path.unlink(missing_ok=True)
+
+
+def _is_in_use(projector: Path, file: ModelFile, own_weights: list[Path]) -> bool:
+    relatives = (other for other in catalogue.models() if catalogue.family_of(other) == file.family)
+    neighbours = (path for path in projector.parent.rglob("*.gguf") if not names.is_projector(path.name))
+    return any(library.on_disk(other, None) for other in relatives) or any(
+        path not in own_weights for path in neighbours
+    )
 
 
 def _on_the_hub(model: str) -> HubPath:

@@ -2,10 +2,12 @@
 
 import os
 import re
-from collections.abc import Generator, Iterator
+import time
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import wraps
+from typing import ParamSpec, Self
 from urllib.parse import quote
 
 import httpx2
@@ -13,17 +15,41 @@ from huggingface_hub import get_token
 
 from core import __version__
 from core.errors import HubError
+from core.jobs import T
 from core.models.names import HubPath
 
 TIMEOUT_S = 30
 MAX_REDIRECTS = 8
 MAX_LISTING_PAGES = 50
+SHORT_RETRY_DELAYS_S = (0.2, 1, 2)
+P = ParamSpec("P")
 
 
 class TransientHubError(HubError):
     """Trying again may work."""
 
     retry_after_s: float | None = None
+
+
+class UnreachableHubError(TransientHubError):
+    """No connection was made. Worth waiting out in mid-download, and worth saying at once before one."""
+
+
+def _retried(request: Callable[P, T]) -> Callable[P, T]:
+    """For small requests, which block. A download has its own, longer patience."""
+
+    @wraps(request)
+    def retrying(*arguments: P.args, **options: P.kwargs) -> T:
+        for delay_s in SHORT_RETRY_DELAYS_S:
+            try:
+                return request(*arguments, **options)
+            except TransientHubError as error:
+                if isinstance(error, UnreachableHubError) or (error.retry_after_s or 0) > TIMEOUT_S:
+                    raise
+                time.sleep(error.retry_after_s or delay_s)
+        return request(*arguments, **options)
+
+    return retrying
 
 
 @dataclass(frozen=True)
@@ -52,6 +78,7 @@ class Hub:
     def __exit__(self, *exception: object) -> None:
         self._client.close()
 
+    @_retried
     def list_files(self, path: HubPath) -> dict[str, int]:
         """Every file in a repository, with its size."""
         address = f"{self._endpoint}/api/models/{path.repository}/tree/{quote(path.revision, safe='')}?recursive=true"
@@ -69,6 +96,7 @@ class Hub:
             address = f"{address.partition('?')[0]}?{response.links['next']['url'].partition('?')[2]}"
         return sizes
 
+    @_retried
     def resolve(self, path: HubPath) -> RemoteFile:
         commit = checksum = size = None
         with self._connection():
@@ -89,6 +117,10 @@ class Hub:
         if not (commit and digest and size and size.isdigit()):
             raise self._not_the_hub()
         return RemoteFile(replace(path, revision=commit), int(size), digest[1])
+
+    @_retried
+    def read(self, file: RemoteFile, offset: int, length: int) -> bytes:
+        return b"".join(self.stream(file, offset, offset + length))
 
     def stream(self, file: RemoteFile, start: int, stop: int | None = None) -> Generator[bytes, None, None]:
         """The file's bytes from `start`, even from a server that ignores ranges."""
@@ -121,7 +153,8 @@ class Hub:
             raise HubError(f"HF_ENDPOINT must be an http or https address, not {self._endpoint!r}.") from None
         except httpx2.HTTPError as error:
             message = f"Hugging Face cannot be reached at {self._endpoint}. Check the connection and try again."
-            raise TransientHubError(message, repr(error)) from None
+            is_unreachable = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
+            raise (UnreachableHubError if is_unreachable else TransientHubError)(message, repr(error)) from None
 
 
 def _checked(response: httpx2.Response, path: HubPath) -> httpx2.Response:

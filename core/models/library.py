@@ -65,19 +65,25 @@ def describe(model: str) -> ModelFile | None:
             raise RidgelineError(f"{missing.name} is missing. All the parts of a split model must be in one folder.")
         file = from_headers(str(files[0]), [header.read_file(path) for path in files], None)
         return replace(file, projector=_projector_beside(files[0], file))
-    if recalled := _recall(model):
-        return recalled
+    record = _read_record(model)
     if all(path.is_file() for path in files):
+        # The file on disk outranks a header read since from the Hub, where it may have been replaced.
         file = from_headers(model, [header.read_file(path) for path in files], None)
-        beside = _projector_beside(files[0], file) if location else None
-        return replace(file, projector=beside or catalogue.usual_projector(file.family))
-    return catalogue.find(model)
+        beside = _projector_beside(files[0], file) if location and not record else None
+        return replace(file, projector=record[2] if record else beside or catalogue.usual_projector(file.family))
+    return from_headers(model, *record[1:]) if record else catalogue.find(model)
 
 
 def family(name: str) -> Family:
     """A catalogue family, with real headers in place of estimates where they have been read."""
+
+    def best_known(listed: ModelFile) -> ModelFile:
+        with suppress(RidgelineError, OSError):  # A damaged download is reported when it is loaded.
+            return describe(listed.model) or listed
+        return listed
+
     listed = catalogue.family(name)
-    return replace(listed, files=tuple(_recall(file.model) or file for file in listed.files))
+    return replace(listed, files=tuple(map(best_known, listed.files)))
 
 
 def from_headers(model: str, shards: Sequence[Header], projector: Projector | None) -> ModelFile:
@@ -103,11 +109,6 @@ def remember(model: str, checksum: str, shards: Sequence[Header], projector: Pro
 def remembered_headers(model: str, checksum: str) -> list[Header] | None:
     record = _read_record(model)
     return record[1] if record and record[0] == checksum else None
-
-
-def _recall(model: str) -> ModelFile | None:
-    record = _read_record(model)
-    return from_headers(model, *record[1:]) if record else None
 
 
 def _record_path(model: str) -> Path:

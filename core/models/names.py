@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote, urlsplit
@@ -44,12 +45,18 @@ class HubPath:
         return replace(self, file=file)
 
 
+def existing_file(text: str) -> Path | None:
+    with suppress(OSError, RuntimeError):  # A name too long for a path, or ~ before no known user.
+        path = Path(text) if Path(text).is_file() else Path(text).expanduser()
+        return path.absolute() if path.is_file() else None
+    return None
+
+
 def locate(model: str, *, repository_allowed: bool = False) -> Path | HubPath:
     """What a MODEL string other than a starter's points at. A file on disk wins."""
     text = model.strip().strip('"')
-    path = Path(text).expanduser()
-    if path.is_file():
-        return path.absolute()
+    if path := existing_file(text):
+        return path
     is_address = re.match(r"https?://|(www\.)?(huggingface\.co|hf\.co)/", text)
     parts, revision = text.rstrip("/").split("/"), MAIN
     if is_address:
@@ -57,7 +64,7 @@ def locate(model: str, *, repository_allowed: bool = False) -> Path | HubPath:
         if len(parts) > 3 and parts[2] in ("blob", "resolve", "tree"):
             parts, revision = parts[:2] + parts[4:], parts[3]
     repository, file = "/".join(parts[:2]), "/".join(parts[2:])
-    if _REPOSITORY.fullmatch(repository) and not path.exists():
+    if _REPOSITORY.fullmatch(repository) and not Path(repository, file).is_dir():
         if file.lower().endswith(".gguf"):
             return HubPath(repository, file, revision)
         if repository_allowed and not repository.lower().endswith(".gguf"):

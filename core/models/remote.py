@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from core.errors import HubError, RidgelineError
 from core.jobs import Job, Progress, wait_for
@@ -68,7 +69,7 @@ def _inspect(hub: Hub, location: HubPath, listing: Mapping[str, int], shortcuts:
     shards = (first, *(hub.resolve(first.path.sibling(name)) for name in other_names))
     model = location.model
     headers = library.remembered_headers(model, first.checksum) or [
-        _read_header(hub, shard, shortcuts) for shard in shards
+        header.read(partial(hub.read, shard), shard.size_bytes, shard.path.file, shortcuts) for shard in shards
     ]
     if listed := names.best_projector(listing):
         projector: Projector | None = Projector(location.sibling(listed).model, listing[listed])
@@ -78,10 +79,3 @@ def _inspect(hub: Hub, location: HubPath, listing: Mapping[str, int], shortcuts:
     file = library.from_headers(model, headers, projector)
     library.remember(model, first.checksum, headers, projector)
     return RemoteModel(file, shards)
-
-
-def _read_header(hub: Hub, file: RemoteFile, shortcuts: header.Shortcuts) -> header.Header:
-    def read_range(offset: int, length: int) -> bytes:
-        return b"".join(hub.stream(file, offset, offset + length))
-
-    return header.read(read_range, file.size_bytes, file.path.file, shortcuts)

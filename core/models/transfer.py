@@ -42,14 +42,24 @@ def download(hub: Hub, files: Mapping[Path, RemoteFile], stage: str) -> Job[None
             f"{file_size_text(free_bytes)} free. Make room, or set RIDGELINE_HOME to a folder on another drive."
         )
     for path, file in wanted.items():
-        lock = _lock(path)
-        yield from _acquire(lock, Progress(f"Waiting for another download of {path.name}"))
-        try:
-            if not path.exists():
-                yield from _download_one(hub, file, path, meter)
-        finally:
-            lock.release()
+        yield from exclusively(path, _download_one(hub, file, path, meter))
         meter.finished_bytes += file.size_bytes
+
+
+def exclusively(path: Path, make: Job[None]) -> Job[None]:
+    """Make a file, unless another process has done so by the time that this one's turn comes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = _lock(path)
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=TICK_S)
+        except Timeout:
+            yield Progress(f"Waiting for another download of {path.name}")
+    try:
+        if not path.exists():
+            yield from make
+    finally:
+        lock.release()
 
 
 def discard(path: Path) -> None:
@@ -125,14 +135,6 @@ class _Meter:
 
 def _lock(path: Path) -> FileLock:
     return FileLock(path.with_name(f".{path.name}.lock"), thread_local=False)
-
-
-def _acquire(lock: FileLock, waiting: Progress) -> Job[None]:
-    while True:
-        with suppress(Timeout):
-            lock.acquire(timeout=TICK_S)
-            return
-        yield waiting
 
 
 def _part_path(path: Path, file: RemoteFile) -> Path:

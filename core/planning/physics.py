@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import resources
 from core.hardware import tables
@@ -16,7 +16,7 @@ from core.settings import Settings
 
 ASSUMED_RAM_GBPS = 60.0
 FITTED_BACKENDS = ("cuda", "vulkan", "rocm", "metal", "sycl")
-_OLDER_ARCHITECTURES = ("Pascal", "Volta", "Turing", "GCN 5.1")
+_GENERATIONS = {"Ampere": "ampere_card"} | dict.fromkeys(("Pascal", "Volta", "Turing", "GCN 5.1"), "older_card")
 _USEFUL_CORES = 12
 """More than this add efficiency cores and waiting, not speed."""
 
@@ -29,7 +29,8 @@ class Rates(NamedTuple):
 class GpuTraits(NamedTuple):
     backend: str
     bandwidth_gbps: float
-    kind: Literal["card", "older_card", "unified"]
+    kind: str
+    """card, ampere_card, older_card or unified."""
     is_guess: bool
 
     def arithmetic(self, k: Mapping[str, float]) -> float:
@@ -47,6 +48,7 @@ class Traits:
     is_ram_guess: bool
     cores: int | None
     vector_unit: str
+    is_windows: bool = False
 
 
 @cache
@@ -71,6 +73,7 @@ def traits_of(machine: Machine, gpus: Mapping[str, Gpu]) -> Traits:
         is_ram_guess=not ram_gbps,
         cores=machine.cpu.cores or (cpu.cores if cpu else None),
         vector_unit="avx512" if "AVX-512" in sets else "avx2" if "AVX2" in sets else "narrow" if sets else listed_unit,
+        is_windows=machine.os == "windows",
     )
 
 
@@ -78,13 +81,10 @@ def _gpu_traits(gpu: Gpu, ram_gbps: float) -> GpuTraits:
     spec = tables.spec_of(gpu)
     backend = gpu.backend if gpu.backend in FITTED_BACKENDS else "vulkan"
     if spec or gpu.is_unified or gpu.backend == "rpc":
-        is_older = spec is not None and spec.architecture in _OLDER_ARCHITECTURES
         # Apple scales its GPUs with their memory, as card makers do.
         is_starved = gpu.is_unified and backend != "metal"
-        bandwidth_gbps = (spec and spec.bandwidth_gbps) or ram_gbps
-        return GpuTraits(
-            backend, bandwidth_gbps, "unified" if is_starved else "older_card" if is_older else "card", spec is None
-        )
+        kind = "unified" if is_starved else _GENERATIONS.get(spec.architecture if spec else "", "card")
+        return GpuTraits(backend, (spec and spec.bandwidth_gbps) or ram_gbps, kind, is_guess=spec is None)
     cards = [card for card in tables.gpu_specs() if card.vram_bytes and card.bandwidth_gbps]
     cards.sort(key=lambda card: abs((card.vram_bytes or 0) - (gpu.vram_bytes or 0)))
     return GpuTraits(backend, statistics.median(card.bandwidth_gbps or 0 for card in cards[:15]), "card", is_guess=True)
@@ -98,9 +98,13 @@ def rates(
     work = [_Work.of(shape, part, depth) for part in parts]
     threads = min(settings.threads, traits.cores or settings.threads, _USEFUL_CORES)
     core_speed = math.pow(threads, k["core_scaling"]) * k[f"core_{traits.vector_unit}"]
-    token_s = _cpu_token_s(work[-1], traits, core_speed, k) + host.borrowed_layer_count * k["handoff_us"] / 1e6
+    # Windows' driver model makes every submission to a GPU dearer.
+    launch_cost = k["windows_launch"] if traits.is_windows else 1
+    token_s = (
+        _cpu_token_s(work[-1], traits, core_speed, k) + host.borrowed_layer_count * launch_cost * k["handoff_us"] / 1e6
+    )
     for part, gpu_work in zip(gpu_parts, work, strict=False):
-        token_s += _gpu_token_s(gpu_work, traits.gpus[part.device], settings, k)
+        token_s += _gpu_token_s(gpu_work, traits.gpus[part.device], settings, launch_cost, k)
 
     if not gpu_parts:
         return Rates(1 / token_s, core_speed * k["cpu_prompt_gweights"] * 1e9 / work[-1].prompt_weights(k))
@@ -151,14 +155,14 @@ class _Work(NamedTuple):
         )
 
 
-def _gpu_token_s(work: _Work, gpu: GpuTraits, settings: Settings, k: Mapping[str, float]) -> float:
+def _gpu_token_s(work: _Work, gpu: GpuTraits, settings: Settings, launch_cost: float, k: Mapping[str, float]) -> float:
     read = work.read
     cache_bytes = k["gpu_cache_unfused" if settings.flash_attn == "off" else "gpu_cache"] * work.cache_elements
     reading_s = (read.size_bytes + work.state_bytes + cache_bytes) / (gpu.bandwidth_gbps * 1e9 * k["gpu_efficiency"])
     operations = read.weight_count + k["gpu_low_bit"] * (read.packed_count + read.codebook_count)
     unpacking_s = operations * k[f"{gpu.backend}_unpack"] / gpu.arithmetic(k)
     layer_us = k[f"{gpu.backend}_layer_us"] * (k["gpu_expert_layer"] if work.has_experts else 1)
-    layer_us *= k["gpu_older_layer"] if gpu.kind == "older_card" else 1
+    layer_us *= k.get(f"layers_on_{gpu.kind}", 1) * launch_cost
     return reading_s + unpacking_s + work.layer_count * layer_us / 1e6
 
 

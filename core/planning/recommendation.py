@@ -59,6 +59,8 @@ class Recommendation:
         gpus = " and ".join(pick.planner.gpus[name].short_name for name in pick.settings.device_names)
         if pick.site == "gpu":
             return f"It is {rule} that fits the {gpus} whole."
+        if pick.wishes.overrides.keys() & {"n_gpu_layers", "n_cpu_moe", "cpu_moe"}:
+            return f"With the placement that you set, it is {rule}."
         moved = "some layers run" if pick.settings.n_gpu_layers <= len(pick.file.shape.layers) else "some experts run"
         too_large = f"No file of {100 * GOOD_QUALITY:.0f} % quality fits the {gpus} whole"
         return f"{too_large}, so {moved} on the CPU; this is {rule}."

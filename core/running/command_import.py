@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from dataclasses import dataclass, field
-from pathlib import Path, PureWindowsPath
+from pathlib import PureWindowsPath
 from typing import Any
 
 from core.errors import RidgelineError
@@ -51,8 +51,10 @@ def parse(command: str) -> Imported:
         elif flag in ("--no-mmap", "--mmap", "--mlock", "--no-mmproj"):
             switches.add(flag)
         elif flag in ("-mm", "--mmproj", "--mmproj-url", "-mmu"):
-            # Its path is from another computer, more often than not. The model's own projector serves.
+            # A path from another computer is no use here, and the model's own projector serves.
             imported.vision = True
+            if local := names.existing_file(value or ""):
+                imported.overrides["mmproj"] = str(local)
         elif (understood := _understand(flag, value)) is None:
             imported.unknown.append(f"{flag} {value}" if value else flag)
         else:
@@ -124,10 +126,7 @@ def _model(sources: dict[str, str]) -> str | None:
     if repository and "file" in sources:
         return f"{repository}/{sources['file']}"
     if path := sources.get("path"):
-        try:
-            return str(names.locate(path)) if Path(path).expanduser().is_file() else _listed(PureWindowsPath(path).name)
-        except OSError:
-            return None
+        return str(local) if (local := names.existing_file(path)) else _listed(PureWindowsPath(path).name)
     listed = (model for model in catalogue.models() if model.startswith(f"{repository}/"))
     return next(
         (model for model in listed if quant and names.stem_of(model).lower().endswith(f"-{quant.lower()}")), None

@@ -15,7 +15,8 @@ from core.settings import Settings
 def planner_here(wishes: Wishes, loaded: Session | None = None) -> Job[Planner]:
     """What the loaded model holds counts as free, since the next one replaces it."""
     yield Progress("Looking at this computer")
-    machine = yield from wait_for(lambda: detect(Settings(rpc=wishes.overrides.get("rpc")).rpc_servers))
+    rpc_servers = Settings(rpc=wishes.overrides.get("rpc")).rpc_servers
+    machine = yield from wait_for(lambda: detect(rpc_servers, loaded.engine if loaded else None))
     if loaded:
         machine = loaded.as_if_unloaded(machine)
     try:

@@ -1,11 +1,10 @@
 """From a MODEL string to a running model: plan, fetch, confirm with a dry run, load."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from core.engine.protocol import Allocation, DryRun, LoadModel, OpenContext
 from core.engine.supervisor import Engine
-from core.errors import DoesNotFitError, RidgelineError
+from core.errors import DoesNotFitError, HubError, RidgelineError
 from core.jobs import Job, Progress
 from core.models import fetching, library, names
 from core.models.library import LocalModel
@@ -18,16 +17,17 @@ from core.running.session import Session
 _USUAL_PROJECTOR_BYTES = 900_000_000
 
 
+def with_named_projector(file: ModelFile, wishes: Wishes) -> ModelFile:
+    if not (named := wishes.overrides.get("mmproj")):
+        return file
+    path = library.projector_path(named)
+    if not path.is_file() and named in names.STARTERS:
+        raise RidgelineError(f"--mmproj {named} is not a projector file.")
+    return replace(file, projector=Projector(named, path.stat().st_size if path.is_file() else _USUAL_PROJECTOR_BYTES))
+
+
 def plan_file(planner: Planner, file: ModelFile, wishes: Wishes) -> Plan:
-    """As Planner.plan, with the size of a projector that the user named."""
-    if named := wishes.overrides.get("mmproj"):
-        path = library.projector_path(named)
-        if not path.is_file() and (named in names.STARTERS or isinstance(names.locate(named), Path)):
-            raise RidgelineError(f"--mmproj {named} is not a projector file.")
-        file = replace(
-            file, projector=Projector(named, path.stat().st_size if path.is_file() else _USUAL_PROJECTOR_BYTES)
-        )
-    return planner.plan(file, wishes)
+    return planner.plan(with_named_projector(file, wishes), wishes)
 
 
 def obtain(model: str, planner: Planner, wishes: Wishes, *, anyway: bool = False) -> Job[tuple[Plan, LocalModel]]:
@@ -38,7 +38,12 @@ def obtain(model: str, planner: Planner, wishes: Wishes, *, anyway: bool = False
         _refuse_if_impossible(plan, anyway)
         return plan.settings.mmproj
 
-    file, local = yield from fetching.fetch(model, approve)
+    try:
+        file, local = yield from fetching.fetch(model, approve)
+    except HubError:
+        if not wishes.vision or "mmproj" in wishes.overrides or not library.on_disk(model, None):
+            raise
+        return (yield from obtain(model, planner, replace(wishes, vision=False), anyway=anyway))
     return plan_file(planner, file, wishes), local
 
 
@@ -52,7 +57,10 @@ def load(model: str, planner: Planner, wishes: Wishes, *, anyway: bool = False) 
         info = yield from engine.request(LoadModel(local.weights[0], local.projector, plan.settings))
         yield Progress("Warming up")
         allocation = yield from engine.request(OpenContext(plan.settings))
-        return Session(engine, plan, info, allocation)
+        session = Session(engine, plan, info, allocation)
+        if wishes.vision and not plan.wishes.vision:
+            session.warnings.append("The projector could not be downloaded, so the model runs without vision.")
+        return session
     except BaseException:
         engine.close()
         raise

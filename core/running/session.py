@@ -16,6 +16,7 @@ from core.jobs import Job
 from core.models import catalogue
 from core.options import NO_OVERRIDES, Overrides
 from core.planning.planner import LOCK_REFUSED, Plan
+from core.planning.pools import Fit
 from core.planning.speed import Run, placement_key
 from core.running import measurements
 from core.settings import SAMPLING_OPTIONS, Sampling, only
@@ -51,6 +52,8 @@ class Session(AbstractContextManager["Session"]):
 
     def reply(self, messages: Sequence[Message], overrides: Overrides = NO_OVERRIDES) -> Job[Reply]:
         sampling = sampling_for(self.plan, overrides)
+        if not self.info.sees_images:  # Earlier turns may have been with a model that does.
+            messages = [*(replace(message, images=()) for message in messages[:-1]), *messages[-1:]]
         prompt = self.prompts.build(messages, thinks=sampling.thinks)
         parser = ReplyParser(starts_in_reasoning=prompt.starts_in_reasoning)
         usage = None
@@ -89,6 +92,9 @@ class Session(AbstractContextManager["Session"]):
 
     def _measure(self, usage: Usage, *, has_images: bool) -> None:
         if usage.generated_tokens < FEWEST_TOKENS_MEASURED or not usage.tokens_per_s or not usage.first_token_s:
+            return
+        # A tight fit may be past the context cliff, and would teach the planner that every size is slow.
+        if self.plan.fit is not Fit.COMFORTABLE:
             return
         plan, depth = self.plan, usage.prompt_tokens + usage.generated_tokens // 2
         expected = plan.planner.estimator.expected(plan.file, plan.settings, depth)

@@ -93,7 +93,8 @@ class Card(QFrame):
         self.fix_cache.setText(f"Use a {plan.faster_cache_type} cache")
         self.memory.show_plan(plan)
         self.facts.setText(_facts(plan))
-        is_here = file.model in self._choice.on_disk
+        own_projector = None if "mmproj" in plan.wishes.overrides else plan.settings.mmproj
+        is_here = {file.model, own_projector or file.model} <= self._choice.on_disk
         verb = "Load" if is_here else "Download"
         text = (
             "Shown for other hardware"

@@ -8,14 +8,14 @@ from typing import Any
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QCursor, QFont, QFontMetricsF
-from PySide6.QtWidgets import QComboBox, QToolTip, QWidget
+from PySide6.QtWidgets import QToolTip, QWidget
 
 from core.planning.planner import Plan
 from core.planning.recommendation import frontier_of
 from gui.choose import details, marks
 from gui.choose.choice import Choice
 from gui.shared.theme import XS, M, S, colors, theme
-from gui.shared.widgets import ElidedLabel, column, row, tooltip
+from gui.shared.widgets import ElidedLabel, Picker, column, row, tooltip
 
 QUALITY = "Quality"
 LARGEST_BUBBLE_PIXELS = 24
@@ -44,8 +44,7 @@ class FrontierChart(QWidget):
         self.bubbles.sigHovered.connect(self._hovered)
         self.plot.getViewBox().sigResized.connect(self._place_labels)
 
-        self.axis = QComboBox()
-        self.axis.setAccessibleName("Vertical axis")
+        self.axis = Picker("Vertical axis")
         self.axis.view().setMinimumWidth(230)
         self.axis.setFixedWidth(140)
         self.axis.activated.connect(self._draw)

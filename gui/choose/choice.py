@@ -15,7 +15,7 @@ from core.planning import recommendation
 from core.planning.planner import Plan, Planner
 from core.planning.recommendation import GOALS, Recommendation
 from core.planning.wishes import Wishes
-from core.running import computer
+from core.running import computer, loading
 from core.running.session import Session
 from gui.shared.host import ModelHost
 from gui.shared.tasks import Task
@@ -131,16 +131,18 @@ class Choice(QObject):
         self.on_disk |= on_disk
         self.set_family(name, family.files[0].model if len(family.files) == 1 else None)
 
+    def _family(self, name: str) -> Family:
+        family = self.families[name]
+        return replace(family, files=tuple(loading.with_named_projector(file, self.wishes) for file in family.files))
+
     def _replan(self) -> None:
         if self.planner is None or self.here is None:
             return
         try:
             if self.family_name:
-                self.found = recommendation.recommend(self.planner, self.families[self.family_name], self.wishes)
+                self.found = recommendation.recommend(self.planner, self._family(self.family_name), self.wishes)
             else:
-                self.found = recommendation.recommend_for(
-                    GOALS[self.goal], self.planner, self.families.__getitem__, self.wishes
-                )
+                self.found = recommendation.recommend_for(GOALS[self.goal], self.planner, self._family, self.wishes)
             self.error = None
         except RidgelineError as error:
             self.error = error
@@ -164,4 +166,6 @@ def _on_disk(family: Family) -> set[str]:
         with suppress(RidgelineError):  # A local file that has gone.
             if library.on_disk(file.model, None):
                 found.add(file.model)
+                if file.projector and library.on_disk(file.model, file.projector.model):
+                    found.add(file.projector.model)
     return found

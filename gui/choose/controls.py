@@ -4,13 +4,13 @@ from bisect import bisect_left
 from functools import partial
 
 from PySide6.QtCore import QSignalBlocker, Qt
-from PySide6.QtWidgets import QComboBox, QSlider, QWidget
+from PySide6.QtWidgets import QSlider, QWidget
 
 from core.planning.recommendation import GOALS
 from gui.choose.choice import Choice
 from gui.choose.source_dialog import SourceDialog
 from gui.shared.theme import XS, L
-from gui.shared.widgets import Button, Label, Switch, row, tooltip
+from gui.shared.widgets import Button, Label, Picker, Switch, row, tooltip
 
 CONTEXT_SIZES = [1024 * thousands for thousands in (2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 160, 192, 256)]
 OTHER_MODEL = "Another model…"
@@ -25,11 +25,9 @@ class Controls(QWidget):
         }
         for button in self.goals.values():
             button.setCheckable(True)
-        self.family = QComboBox()
-        self.family.setAccessibleName("Model family")
+        self.family = Picker("Model family")
         self.family.setFixedWidth(190)
         self.family.setPlaceholderText("Model")
-        self.family.setMaxVisibleItems(16)
         self.family.textActivated.connect(self._choose_family)
         self.context = QSlider(Qt.Orientation.Horizontal)
         self.context.setAccessibleName("Context")

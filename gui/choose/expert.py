@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QComboBox, QFileDialog, QGridLayout, QLineEdit, QWidget
 
@@ -21,7 +20,7 @@ from core.settings import ENGINE_OPTIONS, SAMPLING_OPTIONS
 from gui.choose.choice import Choice
 from gui.shared.tasks import Task
 from gui.shared.theme import XS, M, S
-from gui.shared.widgets import Button, ElidedLabel, Label, column, row, scrolling, tooltip
+from gui.shared.widgets import Button, ElidedLabel, Label, Picker, column, row, scrolling, tooltip
 
 COLUMNS = 5
 _SWITCH_WORDS = {True: "on", False: "off"}
@@ -70,12 +69,10 @@ class ExpertPanel(QWidget):
 
         if not option.choices and option.kind is not bool:
             return self._line(option, apply)
-        picker = QComboBox()
+        picker = Picker(option.label)
         picker.addItem("", None)
         for value in option.choices or _SWITCH_WORDS:
             picker.addItem(_text(value), value)
-        picker.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-        picker.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         picker.activated.connect(lambda: apply(picker.currentData()))
         _explain(picker, option)
         return picker
@@ -94,6 +91,7 @@ class ExpertPanel(QWidget):
             self.message.show_text(error.message)
             return
         self.message.hide()
+        line.setModified(False)
         apply(value)
 
     def _set_depth(self, depth: int | None) -> None:

@@ -13,7 +13,7 @@ from core.units import GIB
 from gui.choose.choice import Choice
 from gui.shared.tasks import Task
 from gui.shared.theme import XS, M
-from gui.shared.widgets import Button, ElidedLabel, Label, column, frame, row
+from gui.shared.widgets import Button, ElidedLabel, Label, Picker, column, frame, row
 
 RAM_SIZES_GIB = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 
@@ -52,10 +52,7 @@ class HardwareBar(QWidget):
         choice.changed.connect(self._draw)
 
     def _picker(self, name: str, options: Mapping[str, object], initial: str) -> QComboBox:
-        picker = QComboBox()
-        picker.setAccessibleName(name)
-        picker.setMaxVisibleItems(16)
-        picker.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        picker = Picker(name)
         picker.setMinimumContentsLength(min(len(initial), 9) - 2)
         for text, value in options.items():
             picker.addItem(text, value)

@@ -5,14 +5,17 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from PySide6.QtCore import QPointF, QRectF, QSize, Qt
-from PySide6.QtGui import QColor, QPainter, QPaintEvent
+from PySide6.QtGui import QColor, QPainter, QPaintEvent, QWheelEvent
 from PySide6.QtWidgets import (
+    QApplication,
     QBoxLayout,
     QCheckBox,
+    QComboBox,
     QFrame,
     QHBoxLayout,
     QLabel,
     QLayout,
+    QLineEdit,
     QPushButton,
     QScrollArea,
     QSizePolicy,
@@ -113,6 +116,7 @@ class Button(QPushButton):
         self.setAccessibleName("" if text else tip)
         self.setCursor(Qt.CursorShape.PointingHandCursor)
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.pressed.connect(_commit_typing)
         self.clicked.connect(lambda: on_click())
         theme().changed.connect(self._draw_icon)
         self.relabel(text, icon)
@@ -128,6 +132,26 @@ class Button(QPushButton):
             # Qt sets text hard against its icon, so the icon brings a margin.
             self.setIconSize(QSize(20 if self.text() else 16, 16))
             self.setIcon(icons.icon(self._icon_name, color, aspect=self.iconSize().width() / 16))
+
+
+def _commit_typing() -> None:
+    """A click does not move the focus to a button, so a field would never learn that its editing is over."""
+    if isinstance(field := QApplication.focusWidget(), QLineEdit) and field.isModified():
+        field.editingFinished.emit()
+
+
+class Picker(QComboBox):
+    """Scrolling past it changes nothing."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.setAccessibleName(name)
+        self.setMaxVisibleItems(16)
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()
 
 
 class Switch(QCheckBox):

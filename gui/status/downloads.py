@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QFrame, QWidget
 from core.errors import DoesNotFitError, RidgelineError
 from core.jobs import Job, Progress, TransferProgress, wait_for
 from core.models import fetching, names
+from core.planning.planner import Planner
 from core.running import computer, loading
 from core.running.session import Session
 from gui.shared.bars import Bar
@@ -80,7 +81,7 @@ class DownloadRow(QWidget):
         self.notice.hide()
         self._progress.show()
         self.pause.relabel("Pause", "pause")
-        self._task = Task(_obtain(self._order, self._host.session))
+        self._task = Task(_obtain(self._order, self._host.session, self._host.is_loading))
         self._task.progressed.connect(self._show_progress)
         self._task.done.connect(self._done)
         self._task.failed.connect(self._failed)
@@ -112,8 +113,10 @@ class DownloadRow(QWidget):
             self._task.cancel()
             return
         model = self._order.model
-        self.setEnabled(False)
-        Task(wait_for(lambda: fetching.discard_unfinished(model))).ended.connect(self._leave)
+        self._task = Task(wait_for(lambda: fetching.discard_unfinished(model)))
+        self._task.done.connect(self._leave)
+        self._task.cancelled.connect(self._leave)
+        self._task.failed.connect(self._failed)
 
     def _done(self) -> None:
         if not self._is_discarding:
@@ -139,6 +142,9 @@ class DownloadRow(QWidget):
         self.over.emit(self._order.model)
 
 
-def _obtain(order: Order, loaded: Session | None) -> Job[None]:
+def _obtain(order: Order, loaded: Session | None, is_loading: bool) -> Job[None]:
     planner = yield from computer.planner_here(order.wishes, loaded)
+    if is_loading:  # That model will give way to this one, and what it holds so far is unknown.
+        gpus = tuple(replace(gpu, free_bytes=None) for gpu in planner.machine.gpus)
+        planner = Planner(replace(planner.machine, gpus=gpus, ram_free_bytes=None))
     yield from loading.obtain(order.model, planner, order.wishes, anyway=order.anyway)

@@ -3,7 +3,7 @@ import math
 
 import pytest
 from PySide6.QtCore import QPoint, Qt
-from PySide6.QtGui import QColor, QGuiApplication
+from PySide6.QtGui import QColor, QGuiApplication, QWheelEvent
 from PySide6.QtWidgets import QAbstractButton, QComboBox, QFileDialog, QLineEdit, QSlider, QToolTip
 
 from core.hardware import tables
@@ -156,6 +156,21 @@ def test_overrides_take_effect_at_once(page, user, qtbot):
     choose(qtbot, page.expert.editors["flash_attn"], "off")
     user.press("Reset settings")
     assert (page.choice.wishes.overrides, page.expert.editors["n_cpu_moe"].text()) == ({}, "")
+
+
+def test_a_typed_value_counts_without_enter_and_scrolling_changes_nothing(page, user, qtbot, window):
+    page.tabs.setCurrentWidget(page.expert)
+    window.activateWindow()
+    page.expert.editors["ctx_size"].setFocus()
+    user.wait(page.expert.editors["ctx_size"].hasFocus)
+    qtbot.keyClicks(page.expert.editors["ctx_size"], "1024")
+    user.click(page.expert.copy)
+    buttons, keys = Qt.MouseButton.NoButton, Qt.KeyboardModifier.NoModifier
+    notch = QWheelEvent(
+        QPoint(), QPoint(), QPoint(), QPoint(0, -120), buttons, keys, Qt.ScrollPhase.NoScrollPhase, False
+    )
+    QGuiApplication.sendEvent(page.expert.editors["cache_type_k"], notch)
+    assert page.choice.wishes.overrides == {"ctx_size": 1024}
 
 
 def test_a_pasted_command_is_shown_and_copied_back(page, user):

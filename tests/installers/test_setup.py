@@ -22,9 +22,11 @@ def tools(tmp_path, monkeypatch):
             (path := tmp_path / name.replace("_", "-")).write_text(f"#!/bin/sh\n{script}\n")
             path.chmod(0o755)
 
-    for variable in ("PATH", "CUDA_PATH", "XDG_CACHE_HOME"):
+    for variable in ("PATH", "CUDA_PATH", "VULKAN_SDK", "XDG_CACHE_HOME"):
         monkeypatch.setenv(variable, str(tmp_path))
     monkeypatch.delenv(engine.BACKEND_VARIABLE, raising=False)
+    (tmp_path / "include/vulkan").mkdir(parents=True)
+    (tmp_path / "include/vulkan/vulkan_core.h").write_text("#define VK_EXT_layer_settings 1")
     return install
 
 
@@ -40,6 +42,12 @@ def tools(tmp_path, monkeypatch):
 def test_a_backend_needs_a_gpu_and_its_toolkit(tools, scripts, backend):
     tools(**scripts)
     assert engine._choose_backend() == backend
+
+
+def test_old_vulkan_headers_are_not_tried(tools, tmp_path):
+    tools(nvidia_smi="echo GPU 0: RTX", glslc="")
+    (tmp_path / "include/vulkan/vulkan_core.h").write_text("#define VK_HEADER_VERSION 239")
+    assert engine._choose_backend() == "cpu"
 
 
 def test_a_failed_gpu_build_falls_back_and_the_result_is_cached(tools, tmp_path, capsys):

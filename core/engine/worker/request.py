@@ -113,7 +113,8 @@ class Request:
         self._last_token_at_s = now_s
         self._say(token)
         if self._in_reasoning and self._generated == self._sampling.reasoning_budget:
-            for forced in vocabulary.tokenize(f"\n{THINK_CLOSE}\n\n"):
+            room = self._sampling.n_predict - self._generated if self._sampling.n_predict > 0 else None
+            for forced in vocabulary.tokenize(f"\n{THINK_CLOSE}\n\n")[:room]:
                 self._say(forced)
         if 0 < self._sampling.n_predict <= self._generated:
             self.end("limit")

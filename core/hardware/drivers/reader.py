@@ -2,6 +2,7 @@
 
 import queue
 import sys
+from dataclasses import replace
 from typing import Self
 
 from core.child import Child, Exit
@@ -16,6 +17,7 @@ class GpuReader:
 
     def __init__(self) -> None:
         self._adapters = ["nvidia", "dxgi" if sys.platform == "win32" else "drm"]
+        self._known: dict[str, list[Gpu]] = {}
         self._child: Child | None = None
 
     def __enter__(self) -> Self:
@@ -32,9 +34,11 @@ class GpuReader:
             # The platform lists NVIDIA's cards too, and knows less about them.
             has_nvidia = bool(gpus)
             found = [gpu for gpu in report.gpus if not (has_nvidia and (gpu.pci_id or "").startswith("10de"))]
-            gpus += found
+            # A driver that misses one answer has not lost its GPUs.
+            self._known[adapter] = found or [replace(gpu, free_bytes=None) for gpu in self._known.get(adapter, ())]
+            gpus += self._known[adapter]
             warnings += report.warnings
-            if not found:
+            if not self._known[adapter]:
                 self._adapters.remove(adapter)
         if not self._adapters:
             self.close()

@@ -17,6 +17,12 @@ def source_paths(starter: str) -> list[Path]:
 
 
 def install(hub: Hub, starter: str) -> Job[None]:
+    local = library.starter_paths(starter)
+    missing = next((path for path in local.files if not path.exists()), local.weights[0])
+    return transfer.exclusively(missing, _install(hub, starter))
+
+
+def _install(hub: Hub, starter: str) -> Job[None]:
     from core.models.starter import convert
 
     repository, paths = names.STARTERS[starter], source_paths(starter)

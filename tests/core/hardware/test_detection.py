@@ -151,6 +151,12 @@ def test_sensors_follow_the_driver(nvml):
     job.close()
 
 
+def test_one_missed_answer_does_not_lose_the_gpu(nvml):
+    nvml("counts = [1, 0, 1]\ndef nvmlDeviceGetCount(): return counts.pop(0)")
+    with GpuReader() as gpus:
+        assert [gpus.read().gpus[0].free_bytes for _ in range(3)] == [15 * GIB, None, 15 * GIB]
+
+
 @needs_sh
 def test_linux_sysfs(tmp_path):
     def card(number, bus_id, **files):

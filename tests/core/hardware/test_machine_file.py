@@ -23,6 +23,15 @@ def test_numbers_as_other_programs_write_them():
     assert (machine.ram_bytes, machine.cpu.cores, machine.os) == (32 * GIB, 12, "linux")
 
 
+def test_a_misspelt_key_is_named():
+    assert "gpu." in machine_file.from_json({"ram_gib": 8, "gpu": [], "warnings": []}).warnings[0]
+
+
+def test_integrated_gpus_are_told_by_name():
+    names = ["Radeon RX Vega 11 Graphics", "Intel(R) Iris(R) Xe Graphics", "Radeon RX Vega 56", "Intel Arc A310"]
+    assert list(map(tables.is_integrated, names)) == [True, True, False, False]
+
+
 def test_round_trip():
     machine = machine_file.from_json(MACHINE | {"ram_free_gib": 20.5, "ram_bandwidth_gbps": 51.2})
     assert machine_file.from_json(machine_file.to_json(machine)) == machine

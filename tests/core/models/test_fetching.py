@@ -96,6 +96,46 @@ def test_faults_are_ridden_out(hub, source, faults):
     assert not hub.faults
 
 
+@pytest.mark.parametrize("fault", ["cut", "expired", "busy"])
+def test_a_fault_while_reading_the_header_is_ridden_out(hub, random_model, fault):
+    hub.faults.append(fault)
+    assert fetch(hub.publish(MODEL, random_model("tiny-moe"))).weights[0].is_file()
+
+
+def test_the_file_on_disk_outranks_a_newer_one_upstream(hub, source, random_model):
+    fetch()
+    hub.publish(MODEL, random_model("tiny-llama"))
+    assert finish(fetching.describe_family("someone/tiny-GGUF")).files[0].shape.architecture == "llama"
+    assert library.describe(MODEL).shape.architecture == "qwen35moe"
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_discarding_takes_the_projector_unless_another_file_uses_it(hub, source, random_model, home, is_shared):
+    hub.publish("someone/tiny-GGUF/mmproj-F16.gguf", random_model("tiny-llama"))
+    kept = fetch(hub.publish("someone/tiny-GGUF/tiny-Q8_0.gguf", source)).files if is_shared else []
+    hub.faults.extend([None] * (not is_shared))
+    interrupt(hub)
+    assert any(path.name == "mmproj-F16.gguf" for path in stored_files(home))
+    fetching.discard_unfinished(MODEL)
+    assert sorted(stored_files(home)) == sorted(kept)
+
+
+def test_discarding_never_touches_a_whole_model(hub, source):
+    stored = fetch().weights[0]
+    for model in (MODEL, str(source)):
+        fetching.discard_unfinished(model)
+    assert (stored.is_file(), source.is_file()) == (True, True)
+
+
+def test_two_installs_of_the_starter(hub, starter_sources):
+    for name, path in starter_sources.items():
+        hub.publish(name, path)
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(fetch, ["starter"] * 2)
+    assert first == second
+    assert len(downloads(hub)) == 3
+
+
 def test_a_cancelled_download_resumes_from_its_last_byte(hub, source, home):
     interrupt(hub)
     (part,) = stored_files(home)
@@ -219,7 +259,8 @@ def test_addresses(text, expected):
 
 
 @pytest.mark.parametrize(
-    "model", ["a/b/../../../c.gguf", "a/b/C:\\c.gguf", "a/b//c.gguf", "/no/such/file.gguf", "a/b", ""]
+    "model",
+    ["a/b/../../../c.gguf", "a/b/C:\\c.gguf", "a/b//c.gguf", "/no/such/file.gguf", "a/b", "", "~model.gguf", "x" * 300],
 )
 def test_unusable_names(model):
     with pytest.raises(RidgelineError, match=r"not a usable name|There is no file"):

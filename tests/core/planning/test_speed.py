@@ -51,6 +51,13 @@ def test_speed_falls_with_depth_and_with_offload():
         assert faster.prompt_tokens_per_s > slower.prompt_tokens_per_s > slowest.prompt_tokens_per_s
 
 
+def test_an_estimate_does_not_outrun_a_faster_cards_published_figure():
+    file = listed("Qwen3.5-35B-A3B", "3.40 bpw")
+    older, newer = (described((name, 24)).plan(file, Wishes()).speed for name in ("RTX 3090", "RTX 4090"))
+    assert (older.basis, newer.basis) == ("estimated", "published")
+    assert older.tokens_per_s < newer.tokens_per_s
+
+
 def test_ram_bandwidth_matters_only_for_what_is_in_ram():
     slow, fast = (described(("RTX 5090", 32), ram_bandwidth_gbps=gbps) for gbps in (30, 90))
     assert speed(fast, "--cpu-moe").tokens_per_s > 1.3 * speed(slow, "--cpu-moe").tokens_per_s

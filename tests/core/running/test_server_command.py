@@ -53,6 +53,12 @@ def test_commands_as_people_paste_them(command, overrides):
     assert (imported.overrides, imported.unknown) == (overrides, [])
 
 
+def test_files_that_exist_here_are_used(random_model):
+    model, projector = str(random_model("tiny-moe")), str(random_model("tiny-llama"))
+    imported = command_import.parse(f'llama-server -m "{model}" --mmproj "{projector}"')
+    assert (imported.model, imported.overrides) == (model, {"mmproj": projector})
+
+
 def test_a_repository_with_a_quant_names_the_file():
     imported = command_import.parse("llama-server -hf unsloth/Qwen3.5-9B-GGUF:q4_k_m")
     assert (imported.model, imported.vision) == ("unsloth/Qwen3.5-9B-GGUF/Qwen3.5-9B-Q4_K_M.gguf", True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from core.chat.message import Message
-from core.engine.protocol import Allocation, Buffers
+from core.engine.protocol import Allocation, Buffers, Image
 from core.errors import DoesNotFitError
 from core.jobs import finish
 from core.models import library
@@ -92,6 +92,36 @@ def test_what_does_not_fit_loads_only_anyway(random_model):
         finish(loading.load(model, cramped, WISHES))
     with finish(loading.load(model, cramped, WISHES, anyway=True)) as session:
         assert finish(session.reply([Message("user", "Hi")])).text
+
+
+def test_a_tight_run_is_not_remembered(random_model, home):
+    plan = described().plan(library.describe(str(random_model("tiny-moe"))), WISHES)
+    tight = Planner(replace(described().machine, ram_free_bytes=plan.pools[0].needed_bytes + 100 * MIB))
+    with finish(loading.load(plan.file.model, tight, WISHES)) as session:
+        finish(session.reply([Message("user", "Hi")]))
+    assert (session.plan.fit.word, (home / "measurements.sqlite3").exists()) == ("tight", False)
+
+
+def test_a_missing_projector_costs_only_vision(hub, random_model):
+    model = hub.publish("unsloth/Qwen3.5-9B-GGUF/Qwen3.5-9B-Q4_K_M.gguf", random_model("tiny-moe"))
+    finish(loading.obtain(model, described(), WISHES))
+    with load(model, replace(WISHES, vision=True)) as session:
+        earlier = [Message("user", "Look", images=(Image(1, 1, b"rgb"),)), Message("assistant", "Yes")]
+        assert finish(session.reply([*earlier, Message("user", "Hi")])).text
+    assert "without vision" in session.warnings[-1]
+
+
+def test_a_loaded_rpc_model_does_not_hide_its_server(random_model, rpc_server):
+    wishes = flags(f"--rpc {rpc_server} -c 512")
+    with load(random_model("tiny-moe"), wishes) as session:
+        assert "RPC0" in finish(computer.planner_here(wishes, session)).gpus
+        assert "RPC0" not in finish(computer.planner_here(WISHES, session)).gpus
+
+
+def test_the_thinking_budget_keeps_to_the_reply_limit(random_model):
+    with load(random_model("tiny-moe"), flags("-c 512 --reasoning on --reasoning-budget 1 -n 3")) as session:
+        usage = finish(session.reply([Message("user", "Hi")])).usage
+    assert (usage.generated_tokens, usage.tokens_per_s) == (3, None)
 
 
 def test_the_dry_run_overrules_the_plan(random_model):
