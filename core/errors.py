@@ -1,5 +1,7 @@
 """Errors meant for people: each message says what happened and what to do."""
 
+from pathlib import Path
+
 
 class RidgelineError(Exception):
     def __init__(self, message: str, details: str = "") -> None:
@@ -13,6 +15,24 @@ class RidgelineError(Exception):
 
 class HubError(RidgelineError):
     """Hugging Face could not be reached, or refused."""
+
+
+class TransientHubError(HubError):
+    """Trying again may work."""
+
+
+class UnreachableHubError(TransientHubError):
+    """No connection was made. Worth waiting out in mid-download, and worth saying at once before one."""
+
+
+class RateLimitError(TransientHubError):
+    retry_after_s = 0.0
+
+
+class DamagedFileError(RidgelineError):
+    """A model file is not what was published, so fetching it again helps."""
+
+    path: Path | None = None
 
 
 class DoesNotFitError(RidgelineError):

@@ -1,8 +1,9 @@
 """Where Ridgeline keeps things."""
 
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -12,13 +13,16 @@ def home() -> Path:
     return Path(os.environ.get("RIDGELINE_HOME") or platformdirs.user_data_dir("ridgeline", appauthor=False)).absolute()
 
 
-def models_folder() -> Path:
-    return home() / "models"
-
-
 def cache_folder() -> Path:
     """Holds only what can be made again."""
     return home() / "cache"
+
+
+def free_bytes(folder: Path) -> int | None:
+    """On the drive where a folder is or would be. None while that drive is away."""
+    with suppress(OSError, StopIteration):
+        return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+    return None
 
 
 @contextmanager

@@ -4,18 +4,22 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 from types import TracebackType
 
 from PySide6.QtCore import QtMsgType, qInstallMessageHandler
 from PySide6.QtWidgets import QApplication
 
-from core import __version__
+from core import __version__, log, preferences
 from core.errors import explain
 from gui.shared import icons
+from gui.shared.saving import in_order
 from gui.shared.theme import FONT_PIXELS, theme
 
 
-def prepare(application: QApplication) -> None:
+def prepare(application: QApplication, theme_name: str = "system") -> None:
     application.setApplicationName("Ridgeline")
     application.setApplicationVersion(__version__)
     application.setWindowIcon(icons.application_icon())
@@ -23,10 +27,10 @@ def prepare(application: QApplication) -> None:
     font = application.font()
     font.setPixelSize(FONT_PIXELS)
     application.setFont(font)
-    theme().follow_system()
+    theme().choose(theme_name)
 
 
-def run(no_screen_advice: str) -> int:
+def run(no_screen_advice: str, files: Sequence[Path] = ()) -> int:
     def explain_failure_to_start(kind: QtMsgType, _: object, text: str) -> None:
         # Qt is about to abort, as it does when DISPLAY names a screen that is not there.
         print(no_screen_advice if kind is QtMsgType.QtFatalMsg else text, file=sys.stderr, flush=True)
@@ -36,7 +40,7 @@ def run(no_screen_advice: str) -> int:
     qInstallMessageHandler(explain_failure_to_start)
     application = QApplication(sys.argv)
     qInstallMessageHandler(None)
-    prepare(application)
+    prepare(application, os.environ.get("RIDGELINE_THEME") or preferences.PREFERENCES.read().theme)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     # Only after PySide6, or pyqtgraph would look for another Qt binding first.
@@ -51,10 +55,13 @@ def run(no_screen_advice: str) -> int:
     def report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         sys.__excepthook__(kind, error, trace)
         if isinstance(error, Exception):
+            in_order(partial(log.note_fault, error))
             window.report(explain(error))
 
     sys.excepthook = report
     window.show()
+    if files:
+        window.add_models(files)
     gc.freeze()
     status = application.exec()
     collector.timer.stop()

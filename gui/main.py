@@ -1,18 +1,20 @@
-"""The entry point. Commands go to core.cli without Qt being imported."""
+"""The entry point. Commands go to core.cli without Qt being imported; GGUF files open in the window."""
 
 import os
 import sys
+from pathlib import Path
 
 NO_SCREEN = """There is no screen to open Ridgeline's window on. These commands work in a terminal:
   ridgeline detect                         describe this computer
   ridgeline recommend                      pick the model file that suits it
   ridgeline plan MODEL                     fit, speed and settings for one file
   ridgeline download MODEL                 fetch a model
+  ridgeline models                         list the models on this computer
   ridgeline chat starter --prompt "Hello"  talk to a tiny model"""
 
 
 def main() -> int:
-    if sys.argv[1:]:
+    if not all(argument.lower().endswith(".gguf") and not argument.startswith("-") for argument in sys.argv[1:]):
         from core import cli
 
         return cli.main(sys.argv[1:])
@@ -24,4 +26,4 @@ def main() -> int:
     except ImportError as error:
         print(f"Qt cannot start: {error}. Install that library with your package manager.", file=sys.stderr)
         return 1
-    return application.run(NO_SCREEN)
+    return application.run(NO_SCREEN, list(map(Path, sys.argv[1:])))

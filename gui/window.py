@@ -1,18 +1,23 @@
 """The window: its pages, and the way from a click to a chat."""
 
+from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
-from PySide6.QtCore import QSize, Qt
-from PySide6.QtGui import QCloseEvent, QKeySequence
+from PySide6.QtCore import QMimeData, QSize, Qt
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QKeySequence, QShortcut
 from PySide6.QtWidgets import QLabel, QMainWindow, QStackedWidget, QToolButton, QWidget
 
 from core.errors import RidgelineError
 from core.hardware import sensors
 from gui.chat.page import ChatPage
 from gui.choose.page import ChoosePage
+from gui.models.page import ModelsPage
+from gui.settings.page import SettingsPage
 from gui.shared import icons
 from gui.shared.host import ModelHost, Order
 from gui.shared.notice import Notice
+from gui.shared.saving import finish_saving
 from gui.shared.tasks import Task
 from gui.shared.theme import XS, M, S, colors, theme
 from gui.shared.widgets import column, frame, row
@@ -51,11 +56,18 @@ class MainWindow(QMainWindow):
         self.choose = ChoosePage(self.host)
         self.chat = ChatPage(self.host)
         self.downloads = Downloads(self.host)
+        self.models = ModelsPage(self.host, self.downloads)
+        self.settings = SettingsPage(self.host, self.choose.choice)
         self.gauges = Gauges(self.host)
         self.notice = Notice()
         self.pages = QStackedWidget()
         self.page_buttons: dict[QWidget, PageButton] = {}
-        for page, title, icon in ((self.choose, "Choose", "chart-line-up"), (self.chat, "Chat", "chat-circle-text")):
+        for page, title, icon in (
+            (self.choose, "Choose", "chart-line-up"),
+            (self.chat, "Chat", "chat-circle-text"),
+            (self.models, "Models", "stack"),
+            (self.settings, "Settings", "gear-six"),
+        ):
             self.pages.addWidget(page)
             self.page_buttons[page] = button = PageButton(title, icon, self.pages.count())
             button.clicked.connect(partial(self.show_page, page))
@@ -63,7 +75,8 @@ class MainWindow(QMainWindow):
         logo.setPixmap(icons.application_icon().pixmap(32, 32))
         logo.setAlignment(Qt.AlignmentFlag.AlignCenter)
         logo.setContentsMargins(0, XS, 0, M)
-        rail = frame(column(logo, *self.page_buttons.values(), None, spacing=XS, margin=S), "rail")
+        *upper, foot = self.page_buttons.values()
+        rail = frame(column(logo, *upper, None, foot, spacing=XS, margin=S), "rail")
         self.setCentralWidget(
             frame(column(row(rail, self.pages, spacing=0), self.notice, self.downloads, self.gauges, spacing=0))
         )
@@ -74,6 +87,13 @@ class MainWindow(QMainWindow):
         self.chat.usage_changed.connect(self.gauges.show_usage)
         self.chat.reply_ended.connect(self._load_waiting)
         self.downloads.arrived.connect(self._load)
+        self.downloads.failed.connect(self.report)
+        self.models.choosing.connect(partial(self.show_page, self.choose))
+        self.models.do.load_wanted.connect(self._load)
+        self.models.card.tuning.connect(self._open_on_choose)
+        self.choose.choice.changed.connect(self._share_machine)
+        QShortcut(QKeySequence.StandardKey.Open, self).activated.connect(self._browse_for_models)
+        self.setAcceptDrops(True)
         self.host.changed.connect(self._refresh_choice)
         self._sensors = Task(sensors.watch())
         self._sensors.progressed.connect(self._show_reading)
@@ -89,8 +109,24 @@ class MainWindow(QMainWindow):
         """For a fault that belongs to no page."""
         self.notice.report(error, {"Dismiss": self.notice.hide})
 
+    def add_models(self, paths: Sequence[Path]) -> None:
+        self.show_page(self.models)
+        self.models.do.add(paths)
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if _models_in(event.mimeData()):
+            # Never a move, after which the file manager would delete the file.
+            event.setDropAction(Qt.DropAction.CopyAction)
+            event.accept()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        event.setDropAction(Qt.DropAction.CopyAction)
+        event.accept()
+        self.add_models(_models_in(event.mimeData()))
+
     def closeEvent(self, event: QCloseEvent) -> None:
         Task.stop_all()
+        finish_saving()
         self.host.close()
 
     def _load(self, order: Order) -> None:
@@ -104,6 +140,18 @@ class MainWindow(QMainWindow):
             self.host.load(order)
             self.show_page(self.chat)
 
+    def _browse_for_models(self) -> None:
+        self.show_page(self.models)
+        self.models.do.browse()
+
+    def _open_on_choose(self, model: str) -> None:
+        self.show_page(self.choose)
+        self.choose.choice.open_source(model)
+
+    def _share_machine(self) -> None:
+        if here := self.choose.choice.here:
+            self.models.shelf.machine = here.machine
+
     def _refresh_choice(self) -> None:
         if self.choose.isVisible():
             self.choose.choice.refresh()
@@ -111,3 +159,7 @@ class MainWindow(QMainWindow):
     def _show_reading(self, reading: sensors.Reading) -> None:
         self.gauges.show_reading(reading)
         self.host.check_engine()
+
+
+def _models_in(dropped: QMimeData) -> list[Path]:
+    return [Path(url.toLocalFile()) for url in dropped.urls() if url.toLocalFile().lower().endswith(".gguf")]

@@ -10,13 +10,14 @@ from core import __version__
 from core.cli.chat import chat
 from core.cli.detect import detect
 from core.cli.download import download
+from core.cli.models import models
 from core.cli.plan import plan
 from core.cli.recommend import recommend
-from core.errors import explain
+from core.errors import RidgelineError, explain
 
 
 @click.group(
-    commands=[detect, recommend, plan, download, chat], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[detect, recommend, plan, download, models, chat], context_settings={"help_option_names": ["-h", "--help"]}
 )
 @click.version_option(__version__, prog_name="Ridgeline")
 def ridgeline() -> None:
@@ -38,7 +39,10 @@ def main(arguments: Sequence[str]) -> int:
     except click.Abort:
         return 130
     except Exception as error:
+        from core import log
         from core.cli.output import say
 
+        if not isinstance(error, RidgelineError):
+            log.note_fault(error)
         say(explain(error).message)
         return 1

@@ -4,7 +4,6 @@ import ctypes
 import math
 import platform
 import re
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from core import paths
+from core import paths, preferences
 from core.hardware.machine import Cpu
 
 ROOT = Path("/")
@@ -73,9 +72,8 @@ def lockable_bytes(ram_bytes: int) -> int:
     return ram_bytes if limit == resource.RLIM_INFINITY else min(limit, ram_bytes)
 
 
-def disk_free_bytes() -> int:
-    folder = paths.models_folder()
-    return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+def disk_free_bytes() -> int | None:
+    return paths.free_bytes(preferences.models_folder())
 
 
 def _identify_cpu(root: Path) -> tuple[str, tuple[str, ...]]:

@@ -30,6 +30,12 @@ class Gpu:
     """None if the engine cannot use this GPU."""
     device: str | None = None
     """The engine's name for it, such as CUDA0."""
+    is_switched_off: bool = False
+
+    @property
+    def identity(self) -> str:
+        """The same from run to run, and different for two cards of one kind."""
+        return f"{self.name} at {self.bus_id or self.device}"
 
     @property
     def short_name(self) -> str:
@@ -52,11 +58,15 @@ class Machine:
     lockable_bytes: int | None = None
     disk_free_bytes: int | None = None
     warnings: tuple[str, ...] = ()
+    vram_headroom_bytes: int | None = None
+    """As its owner set it, in place of the operating system's usual."""
+    ram_headroom_bytes: int | None = None
 
     @property
     def summary(self) -> str:
         gpus = [
-            f"{gpu.short_name} · {gpu.vram_bytes / GIB:.0f} GiB" if gpu.vram_bytes else gpu.short_name
+            (f"{gpu.short_name} · {gpu.vram_bytes / GIB:.0f} GiB" if gpu.vram_bytes else gpu.short_name)
+            + " (off)" * gpu.is_switched_off
             for gpu in self.gpus
         ]
         cores = f" · {self.cpu.cores} cores" if self.cpu.cores else ""

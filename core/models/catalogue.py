@@ -70,6 +70,11 @@ def family_of(model: str) -> str | None:
     return next((name for name in _facts() if base.endswith(name.lower())), None)
 
 
+def architecture_of(family_name: str) -> str | None:
+    architecture: str | None = _facts().get(family_name, {}).get("architecture")
+    return architecture
+
+
 def usual_projector(family_name: str) -> Projector | None:
     projector = _facts().get(family_name, {}).get("projector")
     return Projector(**projector) if projector else None

@@ -4,15 +4,21 @@ The network's libraries are imported only when the network is needed: they cost 
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from core.errors import RidgelineError
-from core.jobs import Job, wait_for
-from core.models import catalogue, library, names
+from core import log
+from core.errors import DamagedFileError, RidgelineError
+from core.jobs import Job
+from core.models import checksums, copies, folder, header, library, moving, names
 from core.models.library import LocalModel
 from core.models.model_file import Family, ModelFile
 from core.models.names import HubPath
+
+if TYPE_CHECKING:
+    from core.models.hub import Hub, RemoteFile
 
 
 def describe(model: str) -> Job[ModelFile]:
@@ -45,59 +51,83 @@ def fetch(model: str, approve: Callable[[ModelFile], str | None]) -> Job[tuple[M
     `approve` sees the real header before anything large is downloaded. It raises to stop,
     or returns the projector to fetch with the model.
     """
-    file = library.describe(model)
-    has_weights = library.on_disk(model, None) is not None
-    if file and has_weights and (local := library.on_disk(model, approve(file))):
-        return file, local
+    yield from moving.wait_until_done()
+    damaged = _damaged_downloads(model)
+    file = None if damaged else library.describe(model)
+    has_weights = not damaged and library.on_disk(model, None) is not None
+    if file and has_weights:
+        projector = approve(file)
+        if (local := library.on_disk(model, projector)) and not (projector and _damaged_downloads(projector)):
+            return file, local
+    try:
+        return (yield from _download(model, approve, file if has_weights else None))
+    except RidgelineError as error:
+        log.note_error(error)
+        raise
+
+
+def _download(
+    model: str, approve: Callable[[ModelFile], str | None], on_disk: ModelFile | None
+) -> Job[tuple[ModelFile, LocalModel]]:
     from core.models import hub, remote, transfer
     from core.models.starter import install
 
+    folder.require()
     with hub.Hub() as client:
-        wanted = {}
+        file, shards = on_disk, []
         if model in names.STARTERS:
+            for path in _damaged_downloads(model):
+                path.unlink()
             yield from install.install(client, model)
             file = library.describe(model)
-        elif not has_weights:
+        elif not on_disk:
             found = yield from remote.inspect(client, _on_the_hub(model))
-            file, wanted = found.file, dict(zip(library.weight_paths(model), found.shards, strict=True))
+            file, shards = found.file, list(found.shards)
         assert file
         projector = approve(file)
-        projector_path = library.projector_path(projector) if projector else None
-        if projector and projector_path and not projector_path.is_file():
-            # First, so that weights on disk mean a download that is complete.
-            wanted = {projector_path: (yield from wait_for(lambda: client.resolve(_on_the_hub(projector)))), **wanted}
-        yield from transfer.download(client, wanted, f"Downloading {file.title}")
-    return file, LocalModel(library.weight_paths(model), projector_path)
+        # The projector is first, so that weights on disk mean a download that is complete.
+        wanted = (yield from _projector_wanted(client, projector, shards)) if projector else {}
+        wanted |= yield from _not_held_elsewhere(model, shards)
+        try:
+            yield from transfer.download(client, wanted, f"Downloading {file.title}")
+        finally:
+            checksums.remember({path: source.checksum for path, source in wanted.items()}, is_published=True)
+    return file, LocalModel(library.weight_paths(model), library.projector_path(projector) if projector else None)
 
 
-def discard_unfinished(model: str) -> None:
-    """Delete what a download has fetched, unless it is complete. A projector that other files use stays."""
-    from core.models import transfer
-    from core.models.starter import install
+def _projector_wanted(client: "Hub", projector: str, shards: Sequence["RemoteFile"]) -> Job[dict[Path, "RemoteFile"]]:
+    from core.models.transfer import patiently
 
-    if model in names.STARTERS:
-        fetched = install.source_paths(model)
-    elif isinstance(names.locate(model), Path):
-        return
-    else:
-        fetched = list(library.weight_paths(model))
-        if (file := library.describe(model)) and file.projector:
-            projector = library.projector_path(file.projector.model)
-            transfer.discard(projector)
-            fetched += [] if _is_in_use(projector, file, fetched) else [projector]
-    is_complete = library.on_disk(model, None) is not None
-    for path in fetched:
-        transfer.discard(path)
-        if not is_complete:
-            path.unlink(missing_ok=True)
+    if library.projector_path(projector).is_file() and not _damaged_downloads(projector):
+        return {}
+    location = _on_the_hub(projector)
+    if shards and shards[0].path.repository == location.repository:
+        location = shards[0].path.sibling(location.file)
+    return (yield from _not_held_elsewhere(projector, [(yield from patiently(lambda: client.resolve(location)))]))
 
 
-def _is_in_use(projector: Path, file: ModelFile, own_weights: list[Path]) -> bool:
-    relatives = (other for other in catalogue.models() if catalogue.family_of(other) == file.family)
-    neighbours = (path for path in projector.parent.rglob("*.gguf") if not names.is_projector(path.name))
-    return any(library.on_disk(other, None) for other in relatives) or any(
-        path not in own_weights for path in neighbours
-    )
+def _not_held_elsewhere(model: str, files: Sequence["RemoteFile"]) -> Job[dict[Path, "RemoteFile"]]:
+    if not files:
+        return {}
+    for path in _damaged_downloads(model):
+        path.unlink()
+    if (yield from copies.adopt(_on_the_hub(model), [(file.size_bytes, file.checksum) for file in files])):
+        return {}
+    return dict(zip(library.own_paths(model), files, strict=True))
+
+
+def _damaged_downloads(model: str) -> list[Path]:
+    """Ridgeline's own files that have been cut or overwritten since. Fetching the model replaces them."""
+    if model not in names.STARTERS and isinstance(names.locate(model), Path):
+        return []
+    damaged = []
+    for path in library.starter_paths(model).files if model in names.STARTERS else library.own_paths(model):
+        try:
+            with suppress(OSError):
+                header.read_file(path)
+        except DamagedFileError:
+            damaged += [path] * folder.owns(path)
+    return damaged
 
 
 def _on_the_hub(model: str) -> HubPath:

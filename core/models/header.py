@@ -1,18 +1,22 @@
 """Reads a GGUF's header through byte ranges, so that a remote file costs megabytes and a bad one is refused fast."""
 
 import math
+import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from core.errors import RidgelineError
+from core.errors import DamagedFileError, RidgelineError
 from core.units import MIB
 
-MAX_HEADER_BYTES = 256 * MIB
-MAX_ENTRIES = 100_000
-MAX_ARRAY_LENGTH = 10_000_000
+MAX_HEADER_BYTES = 128 * MIB
+MAX_KEYS, MAX_TENSORS = 10_000, 50_000
+MAX_ARRAY_ITEMS = 4_000_000
+"""In all the arrays together. The largest vocabularies need under two million."""
+MAX_VALUES_KEPT, MAX_TEXT_KEPT_BYTES = 100_000, 32 * MIB
 LONGEST_ARRAY_KEPT = 1024
 _FIRST_READ_BYTES, _LARGEST_READ_BYTES = 128 * 1024, 4 * MIB
 _SAMPLE_BYTES = 256
@@ -41,6 +45,12 @@ class Header:
 
 
 def read_file(path: Path) -> Header:
+    facts = path.stat()
+    return _read_file(path, (facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
+
+
+@lru_cache(maxsize=128)
+def _read_file(path: Path, identity: object) -> Header:
     with path.open("rb") as file:
 
         def read_range(offset: int, length: int) -> bytes:
@@ -54,16 +64,22 @@ def read(read_range: ReadRange, file_bytes: int, file_name: str, shortcuts: Shor
     """Files that share `shortcuts` and a vocabulary jump over it after the first."""
     try:
         return _Parser(read_range, file_bytes, shortcuts).parse()
-    except _BadFileError as fault:
-        raise RidgelineError(f"{file_name} {fault}") from None
-
-
-class _BadFileError(Exception):
-    pass
+    except RidgelineError as fault:
+        raise type(fault)(f"{file_name} {fault}") from None
 
 
 _CUT_SHORT = "is cut short. Download it again."
 _DAMAGED = "has a damaged header. Download it again."
+_ABSURD = "has a damaged header, which counts more than any model holds. Download it again."
+_OTHER_FORMATS = {
+    rb"version https://git-lfs": "is a Git LFS pointer, not the model. Download the file itself.",
+    rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*<": (
+        "is a web page, not a model. Use the page's download button, or paste its address."
+    ),
+    rb"lmgg|fmgg|tjgg": "is in the old GGML format, not a GGUF file. Download the model as GGUF.",
+    rb'.{4}\0{4}\{"': "is a safetensors file, not a GGUF file. Look for a repository whose name ends in GGUF.",
+    rb"G?G?U?$": _CUT_SHORT,
+}
 
 
 class _Parser:
@@ -73,40 +89,46 @@ class _Parser:
         self._shortcuts = shortcuts
         self._offset = self._window_start = 0
         self._window = b""
+        self._items_left, self._values_left, self._text_left_bytes = (
+            MAX_ARRAY_ITEMS,
+            MAX_VALUES_KEPT,
+            MAX_TEXT_KEPT_BYTES,
+        )
 
     def parse(self) -> Header:
         self._check_magic()
         version = self._scalar("I")
+        if version in (2 << 24, 3 << 24):
+            raise RidgelineError("is a GGUF for big-endian computers. Download the ordinary one.")
         if version not in (2, 3):
-            raise _BadFileError(f"is GGUF version {version}, and Ridgeline reads versions 2 and 3.")
-        tensor_count, key_count = self._count(MAX_ENTRIES), self._count(MAX_ENTRIES)
+            step = "Update Ridgeline" if version > 3 else "Download a newer conversion"
+            raise RidgelineError(f"is GGUF version {version}, and Ridgeline reads versions 2 and 3. {step}.")
+        tensor_count, key_count = self._count(MAX_TENSORS), self._count(MAX_KEYS)
         metadata: dict[str, Any] = {}
         for _ in range(key_count):
             metadata |= self._entry(self._string())
         entries = [self._tensor_entry() for _ in range(tensor_count)]
         alignment = metadata.get("general.alignment", 32)
         if not isinstance(alignment, int) or alignment <= 0:
-            raise _BadFileError(_DAMAGED)
+            raise DamagedFileError(_DAMAGED)
         data_bytes = self._file_bytes - math.ceil(self._offset / alignment) * alignment
         return Header(metadata, _sized(entries, data_bytes), self._file_bytes)
 
     def _check_magic(self) -> None:
         opening = self._peek(min(self._file_bytes, 64))
         if not opening:
-            raise _BadFileError("is empty. Download it again.")
-        if opening.startswith(b"version https://git-lfs"):
-            raise _BadFileError("is a Git LFS pointer, not the model. Download the file itself.")
-        if opening.lstrip(b"\xef\xbb\xbf \r\n\t").startswith(b"<"):
-            raise _BadFileError("is a web page, not a model. Use the page's download button, or paste its address.")
+            raise DamagedFileError("is empty. Download it again.")
         if not opening.startswith(b"GGUF"):
-            raise _BadFileError("is not a GGUF file.")
+            faults = (fault for pattern, fault in _OTHER_FORMATS.items() if re.match(pattern, opening, re.DOTALL))
+            raise DamagedFileError(next(faults, "is not a GGUF file. Choose a model in that format."))
         self._offset = 4
 
     def _entry(self, key: str) -> dict[str, Any]:
         kind = self._scalar("I")
         if kind != _ARRAY:
             return {key: self._value(kind)}
-        kind, length = self._scalar("I"), self._count(MAX_ARRAY_LENGTH)
+        kind, length = self._scalar("I"), self._count(self._items_left)
+        self._items_left -= length
         if length <= LONGEST_ARRAY_KEPT:
             return {key: [self._value(kind) for _ in range(length)]}
         if kind == _STRING:
@@ -140,26 +162,31 @@ class _Parser:
     def _tensor_entry(self) -> tuple[int, str, int, int]:
         name, dimensions = self._string(), self._scalar("I")
         if dimensions > 4:
-            raise _BadFileError(_DAMAGED)
+            raise DamagedFileError(_DAMAGED)
         weight_count = math.prod(self._scalar("Q") for _ in range(dimensions))
         kind = self._scalar("I")
         return self._scalar("Q"), name, weight_count, kind
 
     def _value(self, kind: int) -> Any:
+        self._values_left -= 1
+        if self._values_left < 0:
+            raise DamagedFileError(_ABSURD)
         return self._string() if kind == _STRING else self._scalar(self._format(kind))
 
     def _format(self, kind: int) -> str:
         if kind not in _SCALAR_FORMATS:
-            raise _BadFileError(_DAMAGED)
+            raise DamagedFileError(_DAMAGED)
         return _SCALAR_FORMATS[kind]
 
     def _string(self) -> str:
-        return self._take(self._count(16 * MIB)).decode(errors="replace")
+        length = self._count(self._text_left_bytes)
+        self._text_left_bytes -= length
+        return self._take(length).decode(errors="replace")
 
     def _count(self, most: int) -> int:
         count: int = self._scalar("Q")
         if count > most:
-            raise _BadFileError(_DAMAGED)
+            raise DamagedFileError(_ABSURD)
         return count
 
     def _scalar(self, code: str) -> Any:
@@ -173,7 +200,7 @@ class _Parser:
     def _peek(self, length: int) -> bytes:
         end, window_end = self._offset + length, self._window_start + len(self._window)
         if end > MAX_HEADER_BYTES:
-            raise _BadFileError(_DAMAGED)
+            raise DamagedFileError(_DAMAGED)
         if length and (self._offset < self._window_start or end > window_end):
             # Reads grow while they follow one another, and start small again after a jump.
             follows = abs(self._offset - window_end) < _FIRST_READ_BYTES
@@ -182,7 +209,7 @@ class _Parser:
             self._window = self._read_range(self._offset, available) if available >= length else b""
             self._window_start = self._offset
             if len(self._window) < length:
-                raise _BadFileError(_CUT_SHORT)
+                raise DamagedFileError(_CUT_SHORT)
         return self._window[self._offset - self._window_start : end - self._window_start]
 
 
@@ -196,7 +223,7 @@ def _sized(entries: list[tuple[int, str, int, int]], data_bytes: int) -> list[Te
         quant, block_weights, block_bytes = types.get(kind, ("unknown", 0, 0))
         size_bytes = weight_count // block_weights * block_bytes if block_weights else max(next_offset - offset, 1)
         if offset + size_bytes > data_bytes:
-            raise _BadFileError(_CUT_SHORT)
+            raise DamagedFileError(_CUT_SHORT)
         tensors.append(Tensor(name, weight_count, size_bytes, quant))
         next_offset = offset
     return tensors

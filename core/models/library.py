@@ -2,18 +2,23 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
-from core import paths
+from core import paths, preferences
 from core.errors import RidgelineError
-from core.models import catalogue, header, names, shape
+from core.models import catalogue, header, names, pairing, places, shape
 from core.models.header import Header, Tensor
 from core.models.model_file import Family, ModelFile, Projector
 from core.models.names import HubPath
+from core.models.records import RECORDS
+
+LONGEST_NAME = 80
 
 
 @dataclass(frozen=True)
@@ -28,22 +33,41 @@ class LocalModel:
 
 def stored_path(location: HubPath) -> Path:
     revision = "" if location.revision == names.MAIN else f"@{quote(location.revision, safe='')}"
-    return paths.models_folder() / f"{location.repository}{revision}" / location.file
+    return preferences.models_folder() / f"{location.repository}{revision}" / location.file
 
 
 def starter_paths(starter: str) -> LocalModel:
-    folder, name = paths.models_folder() / starter, names.STARTERS[starter].partition("/")[2]
+    folder, name = preferences.models_folder() / starter, names.STARTERS[starter].partition("/")[2]
     projector = folder / f"mmproj-{name}-F16.gguf" if starter == names.STARTER_VISION else None
     return LocalModel((folder / f"{name}-F16.gguf",), projector)
 
 
-def weight_paths(model: str) -> tuple[Path, ...]:
-    """Where a model's weights are, or will be once downloaded."""
+def own_paths(model: str) -> tuple[Path, ...]:
+    """Where a download puts a model's weights."""
     if model in names.STARTERS:
         return starter_paths(model).weights
     location = names.locate(model)
-    first = location if isinstance(location, Path) else stored_path(location)
-    return tuple(first.with_name(shard) for shard in names.shards_of(first.name))
+    return shard_paths(location if isinstance(location, Path) else stored_path(location))
+
+
+def weight_paths(model: str) -> tuple[Path, ...]:
+    """Where a model's weights are, in any app's folder, or else where they will be once downloaded."""
+    own = own_paths(model)
+    if model in names.STARTERS or own[-1].is_file() or isinstance(location := names.locate(model), Path):
+        return own
+    copy = RECORDS.read().copies.get(location.model)
+    candidates = map(shard_paths, [*([Path(copy)] if copy else []), *places.namesakes(location)])
+    return next(filter(_are_whole, candidates), own)
+
+
+def shard_paths(any_shard: Path) -> tuple[Path, ...]:
+    return tuple(any_shard.with_name(shard) for shard in names.shards_of(any_shard.name))
+
+
+def _are_whole(files: Sequence[Path]) -> bool:
+    with suppress(RidgelineError, OSError):
+        return all(map(header.read_file, files))
+    return False
 
 
 def projector_path(projector: str) -> Path:
@@ -60,18 +84,20 @@ def describe(model: str) -> ModelFile | None:
     location = None if model in names.STARTERS else names.locate(model)
     model = location.model if isinstance(location, HubPath) else str(location or model)
     files = weight_paths(model)
-    if isinstance(location, Path):
-        if missing := next((path for path in files if not path.is_file()), None):
+    record = None if isinstance(location, Path) else _read_record(model)
+    if missing := next((path for path in files if not path.is_file()), None):
+        if isinstance(location, Path):
             raise RidgelineError(f"{missing.name} is missing. All the parts of a split model must be in one folder.")
-        file = from_headers(str(files[0]), [header.read_file(path) for path in files], None)
-        return replace(file, projector=_projector_beside(files[0], file))
-    record = _read_record(model)
-    if all(path.is_file() for path in files):
-        # The file on disk outranks a header read since from the Hub, where it may have been replaced.
-        file = from_headers(model, [header.read_file(path) for path in files], None)
-        beside = _projector_beside(files[0], file) if location and not record else None
-        return replace(file, projector=record[2] if record else beside or catalogue.usual_projector(file.family))
-    return from_headers(model, *record[1:]) if record else catalogue.find(model)
+        return from_headers(model, *record[1:]) if record else catalogue.find(model)
+    # The file on disk outranks a header read since from the Hub, where it may have been replaced.
+    model = str(files[0]) if isinstance(location, Path) else model
+    file = from_headers(model, [header.read_file(path) for path in files], None)
+    if isinstance(location, Path):
+        return replace(file, projector=_projector_at_hand(files[0], file))
+    published = record[2] if record else catalogue.usual_projector(file.family)
+    if location is None or (published and projector_path(published.model).is_file()):
+        return replace(file, projector=published)
+    return replace(file, projector=_projector_at_hand(files[0], file) or published)
 
 
 def family(name: str) -> Family:
@@ -91,9 +117,30 @@ def from_headers(model: str, shards: Sequence[Header], projector: Projector | No
     size_bytes = sum(shard.file_bytes for shard in shards)
     if listed := catalogue.find(model):
         return replace(listed, shape=real_shape, size_bytes=size_bytes, projector=projector)
-    family_name = catalogue.family_of(model) or names.base_name(model) or names.stem_of(model)
+    stated = shards[0].metadata
+    name = _name_for_anonymous(Path(model), stated) if Path(model).is_absolute() else None
+    family_name = catalogue.family_of(model) or name or names.base_name(model) or names.stem_of(model)
     owner = "" if Path(model).is_absolute() else model.removeprefix("hf.co/").partition("/")[0]
-    return ModelFile(model, family_name, size_bytes, real_shape, projector, catalogue.PUBLISHERS.get(owner, owner))
+    file = ModelFile(model, family_name, size_bytes, real_shape, projector, catalogue.PUBLISHERS.get(owner, owner))
+    if name and not names.is_quant(file.label):
+        return replace(file, stated_label=_commonest_quant(shards))
+    return file
+
+
+def _name_for_anonymous(path: Path, metadata: Mapping[str, Any]) -> str | None:
+    """Ollama names a file after its hash, and Jan calls each one model.gguf."""
+    if ollama := places.ollama_model_at(path):
+        return ollama.name
+    if path.name.startswith("sha256-"):
+        return str(metadata.get("general.name") or path.name)[:LONGEST_NAME]
+    return None if names.base_name(path.name) else names.base_name(f"{path.parent.name}.gguf") or None
+
+
+def _commonest_quant(shards: Sequence[Header]) -> str:
+    sizes: Counter[str] = Counter()
+    for tensor in (tensor for shard in shards for tensor in shard.tensors):
+        sizes[tensor.quant] += tensor.size_bytes
+    return sizes.most_common(1)[0][0]
 
 
 def remember(model: str, checksum: str, shards: Sequence[Header], projector: Projector | None) -> None:
@@ -125,18 +172,6 @@ def _read_record(model: str) -> tuple[str, list[Header], Projector | None] | Non
     return None
 
 
-def _projector_beside(path: Path, file: ModelFile) -> Projector | None:
-    """A projector in the same folder, if its name allows it and its output is the model's width."""
-
-    def belongs(candidate: Path) -> bool:
-        if names.base_name(candidate.name).lower() not in ("", names.base_name(path.name).lower()):
-            return False
-        with suppress(RidgelineError, OSError):
-            width = header.read_file(candidate).metadata.get("clip.vision.projection_dim")
-            return bool(width == file.shape.number("embedding_length"))
-        return False
-
-    best = names.best_projector(
-        str(other) for other in path.parent.iterdir() if names.is_projector(other.name) and belongs(other)
-    )
-    return Projector(best, Path(best).stat().st_size) if best else None
+def _projector_at_hand(weights: Path, file: ModelFile) -> Projector | None:
+    paired = RECORDS.read().projectors.get(file.model)
+    return (pairing.described(Path(paired), file) if paired else None) or pairing.beside(weights, file)

@@ -26,10 +26,12 @@ class ModelFile:
     """Published, as a fraction of the original model's."""
     kl_divergences: Mapping[str, float] = field(default_factory=dict)
     """Published, by study. Figures from different studies do not compare."""
+    stated_label: str = ""
+    """From the header, for a file whose name does not tell."""
 
     @property
     def label(self) -> str:
-        return "F16" if self.model in names.STARTERS else names.quant_label(self.model)
+        return "F16" if self.model in names.STARTERS else self.stated_label or names.quant_label(self.model)
 
     @property
     def title(self) -> str:

@@ -12,7 +12,9 @@ from core.errors import RidgelineError
 STARTER, STARTER_VISION = "starter", "starter-vision"
 STARTERS = {STARTER: "HuggingFaceTB/SmolLM2-135M-Instruct", STARTER_VISION: "HuggingFaceTB/SmolVLM-256M-Instruct"}
 MAIN = "main"
-_SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)")
+_SHARD = re.compile(r"-(\d{5})-of-(00\d{3})(?=\.gguf$)")
+_UNSAFE = re.compile(r'^$|[. ]$|[\\:<>"|?*\x00-\x1f]|^(con|prn|aux|nul|com\d|lpt\d) *(\.|$)', re.IGNORECASE)
+"""In a part of a path: what leaves the folder, or what Windows takes for a device or cannot store."""
 _QUANT = re.compile(r"(?:UD-)?(?:I?Q\d(?:_[A-Z0-9]+)*|MXFP4(?:_MOE)?|BF16|F16|F32)(?![A-Z0-9])", re.IGNORECASE)
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
@@ -26,9 +28,7 @@ class HubPath:
     def __post_init__(self) -> None:
         # The name becomes a path under the models folder, and may come from a server.
         parts = self.file.split("/") if self.file else []
-        if not _REPOSITORY.fullmatch(self.repository) or any(
-            re.search(r"^[. ]*$|[\\:\x00-\x1f]", part) for part in parts
-        ):
+        if not _REPOSITORY.fullmatch(self.repository) or any(map(_UNSAFE.search, parts)):
             raise RidgelineError(f"{str(self)!r} is not a usable name for a file on Hugging Face.")
 
     def __str__(self) -> str:
@@ -90,6 +90,21 @@ def stem_of(file: str) -> str:
 
 def is_projector(file: str) -> bool:
     return "mmproj" in stem_of(file).lower() and file.lower().endswith(".gguf")
+
+
+def is_model(file: str) -> bool:
+    """A single file, or any part of a split one."""
+    return file.lower().endswith(".gguf") and not is_projector(file)
+
+
+def is_quant(name: str) -> bool:
+    return bool(_QUANT.fullmatch(name))
+
+
+def may_pair(projector: str, model: str) -> bool:
+    """Whether a file is a projector whose name is the model's, or names none."""
+    own, other = (re.sub(r" ?\(\d+\)$", "", base_name(file)).strip("-_. ").lower() for file in (projector, model))
+    return is_projector(projector) and other.startswith(own)
 
 
 def best_projector(files: Iterable[str]) -> str | None:

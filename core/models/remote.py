@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from core.errors import HubError, RidgelineError
-from core.jobs import Job, Progress, wait_for
+from core.jobs import Job, Progress
 from core.models import catalogue, header, library, names
 from core.models.hub import Hub, RemoteFile
 from core.models.model_file import Family, ModelFile, Projector
 from core.models.names import HubPath
+from core.models.transfer import patiently
 
 MAX_FAMILY_FILES = 100
 
@@ -22,17 +23,13 @@ class RemoteModel:
 
 def inspect(hub: Hub, location: HubPath) -> Job[RemoteModel]:
     yield Progress("Reading the file's header")
-    return (yield from wait_for(lambda: _inspect(hub, location, _listing_if_allowed(hub, location), {})))
+    return (yield from patiently(lambda: _inspect(hub, location, _listing_if_allowed(hub, location), {})))
 
 
 def inspect_repository(hub: Hub, location: HubPath) -> Job[Family]:
     yield Progress(f"Listing {location.repository}")
-    listing = yield from wait_for(lambda: hub.list_files(location))
-    models = [
-        file
-        for file in listing
-        if file.lower().endswith(".gguf") and not names.is_projector(file) and file == names.shards_of(file)[0]
-    ]
+    listing = yield from patiently(lambda: hub.list_files(location))
+    models = [file for file in listing if names.is_model(file) and file == names.shards_of(file)[0]]
     if len(models) > MAX_FAMILY_FILES:
         raise RidgelineError(f"{location.repository} has over {MAX_FAMILY_FILES} models. Give the address of one file.")
     files, skipped = [], []
@@ -40,7 +37,7 @@ def inspect_repository(hub: Hub, location: HubPath) -> Job[Family]:
     for index, model in enumerate(models):
         yield Progress(f"Reading header {index + 1} of {len(models)}", index / len(models))
         try:
-            remote = yield from wait_for(lambda: _inspect(hub, location.sibling(model), listing, shortcuts))  # noqa: B023
+            remote = yield from patiently(lambda: _inspect(hub, location.sibling(model), listing, shortcuts))  # noqa: B023
             files.append(remote.file)
         except HubError:
             raise
@@ -71,7 +68,8 @@ def _inspect(hub: Hub, location: HubPath, listing: Mapping[str, int], shortcuts:
     headers = library.remembered_headers(model, first.checksum) or [
         header.read(partial(hub.read, shard), shard.size_bytes, shard.path.file, shortcuts) for shard in shards
     ]
-    if listed := names.best_projector(listing):
+    named_alike = [name for name in listing if names.may_pair(name, location.file)]
+    if listed := names.best_projector(named_alike or listing):
         projector: Projector | None = Projector(location.sibling(listed).model, listing[listed])
     else:
         projector = catalogue.usual_projector(catalogue.family_of(model) or "")

@@ -9,10 +9,12 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from core.errors import RidgelineError
+from core.errors import DamagedFileError, RidgelineError
 from core.models.header import Header
 
 MAX_LAYERS = 512
+_LARGEST_SIZE = 2**26
+_SIZES = re.compile(r".*(_count|_count_kv|_length|_size|_kernel|_layers|sliding_window)")
 _WINDOW_PERIODS = {"gemma2": 2, "gemma3": 6, "gpt-oss": 2, "cohere2": 4}
 """One layer in so many sees the whole context; the rest see a sliding window."""
 _EXACT_ARCHITECTURES = {
@@ -145,14 +147,14 @@ class Shape:
 def from_headers(shards: Sequence[Header], file_name: str) -> Shape:
     metadata = shards[0].metadata
     architecture = str(metadata.get("general.architecture", ""))
-    if architecture == "clip":
-        raise RidgelineError(f"{file_name} is a vision projector. Choose the model that it belongs to.")
     prefix = f"{architecture}."
     numbers = {key.removeprefix(prefix): value for key, value in metadata.items() if key.startswith(prefix)}
     numbers.setdefault("vocab_size", metadata.get("tokenizer.ggml.tokens.length", 0))
-    layer_count = numbers.get("block_count")
-    if not (isinstance(layer_count, int) and 0 < layer_count <= MAX_LAYERS and numbers.get("embedding_length")):
-        raise RidgelineError(f"{file_name} is a GGUF file, but not a language model.")
+    if fault := _wrong_kind(shards, architecture, numbers):
+        raise RidgelineError(f"{file_name} {fault}")
+    if absurd := next((key for key, value in numbers.items() if _is_absurd(key, value)), None):
+        raise DamagedFileError(f"{file_name} has a damaged header: its {absurd[:60]} is absurd. Download it again.")
+    layer_count = numbers["block_count"]
 
     weights: dict[tuple[int, str], Weights] = defaultdict(Weights)
     recurrent_layers = set()
@@ -186,6 +188,40 @@ def from_headers(shards: Sequence[Header], file_name: str) -> Shape:
     return Shape(
         architecture, layers, weights[-1, "embedding"], weights.get((-1, "output")), numbers, is_from_header=True
     )
+
+
+def _wrong_kind(shards: Sequence[Header], architecture: str, numbers: Mapping[str, Any]) -> str | None:
+    from gguf.constants import MODEL_ARCH_NAMES
+
+    metadata = shards[0].metadata
+    if architecture == "clip":
+        return "is a vision projector. Choose the model that it belongs to."
+    if metadata.get("general.type") == "adapter":
+        return "is a LoRA adapter, not a model. Choose a file that has it merged in."
+    if isinstance(count := metadata.get("split.count"), int) and count > len(shards):
+        return (
+            f"is one of {count} parts. Keep them in one folder under their own names, ending -00001-of-{count:05}.gguf."
+        )
+    if not ("block_count" in numbers and "embedding_length" in numbers):
+        is_unknown = architecture and architecture not in MODEL_ARCH_NAMES.values()
+        return unknown_architecture(architecture) if is_unknown else "is a GGUF file, but not a language model."
+    if not any(tensor.weight_count and tensor.name.startswith("blk.") for shard in shards for tensor in shard.tensors):
+        return "is a GGUF file, but holds no layers of a language model."
+    return None
+
+
+def unknown_architecture(architecture: str) -> str:
+    return (
+        f"has the architecture {architecture[:60]!r}, which this engine does not know. "
+        "Update Ridgeline, or choose another model."
+    )
+
+
+def _is_absurd(key: str, value: object) -> bool:
+    if key in ("block_count", "embedding_length"):
+        return not (isinstance(value, int) and 0 < value <= (MAX_LAYERS if key == "block_count" else _LARGEST_SIZE))
+    items = value if isinstance(value, list) else [value]
+    return bool(_SIZES.fullmatch(key)) and any(isinstance(n, int) and not -1 <= n <= _LARGEST_SIZE for n in items)
 
 
 def layer(

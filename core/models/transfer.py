@@ -1,150 +1,174 @@
 """Downloads that resume, and that give a file its name only once its checksum is right."""
 
-import errno
-import glob
-import hashlib
 import os
-import shutil
-import time
-from collections import deque
-from collections.abc import Generator, Mapping
-from contextlib import closing, suppress
-from functools import partial
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from contextlib import closing
 from pathlib import Path
-from typing import IO
 
-from filelock import FileLock, Timeout
-
-from core.errors import HubError, RidgelineError
-from core.jobs import TICK_S, Job, Progress, TransferProgress, pause, prefetch
-from core.models.hub import Hub, RemoteFile, TransientHubError
-from core.units import MIB, file_size_text
+from core import log, paths
+from core.errors import HubError, RateLimitError, TransientHubError
+from core.jobs import TICK_S, Job, Progress, T, pause, wait_for
+from core.models import checksums, folder, parts
+from core.models.hub import Hub, RemoteFile
+from core.models.meter import Meter
+from core.units import MIB, duration_text
 
 RETRY_DELAYS_S = (0.5, 2, 5, 15)
 """Between attempts that brought no bytes."""
 LONGEST_WAIT_S = 330
-RATE_WINDOW_S = 5
+"""A little over the Hub's window for rate limits."""
+MOST_RATE_LIMITS = 12
+_UNNOTICED_BYTES = 32 * MIB
 
 
 def download(hub: Hub, files: Mapping[Path, RemoteFile], stage: str) -> Job[None]:
     """Fetch files as one unit, in order. Cancelling keeps what has arrived."""
-    wanted = {path: file for path, file in files.items() if not path.exists()}
-    if not wanted:
+    if all(path.exists() for path in files):
         return
-    for path in wanted:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    meter = _Meter(stage, sum(file.size_bytes for file in wanted.values()))
-    held_bytes = sum(_size(_part_path(path, file)) for path, file in wanted.items())
-    folder = next(iter(wanted)).parent
-    if meter.total_bytes - held_bytes > (free_bytes := shutil.disk_usage(folder).free):
-        raise RidgelineError(
-            f"The download needs {file_size_text(meter.total_bytes - held_bytes)}, and the drive with {folder} has "
-            f"{file_size_text(free_bytes)} free. Make room, or set RIDGELINE_HOME to a folder on another drive."
+    drive = next(iter(files)).parent
+    with folder.writing_to(drive):
+        yield from _drop_outdated(files)
+        wanted = {path: file for path, file in files.items() if not path.exists()}
+        missing_bytes = sum(
+            file.size_bytes - parts.size(parts.path_for(path, file.checksum)) for path, file in wanted.items()
         )
-    for path, file in wanted.items():
-        yield from exclusively(path, _download_one(hub, file, path, meter))
-        meter.finished_bytes += file.size_bytes
+        folder.require_room(drive, max(missing_bytes, 0), "The download")
+        meter = Meter(stage, sum(file.size_bytes for file in files.values()))
+        meter.finished_bytes = meter.total_bytes - sum(file.size_bytes for file in wanted.values())
+        for path, file in wanted.items():
+            yield from parts.exclusively(path, _download_one(hub, file, path, meter))
+            meter.finished_bytes += file.size_bytes
 
 
-def exclusively(path: Path, make: Job[None]) -> Job[None]:
-    """Make a file, unless another process has done so by the time that this one's turn comes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = _lock(path)
-    while not lock.is_locked:
+def patiently(request: Callable[[], T]) -> Job[T]:
+    """A small request that waits out a rate limit."""
+    for _ in range(MOST_RATE_LIMITS):
         try:
-            lock.acquire(timeout=TICK_S)
-        except Timeout:
-            yield Progress(f"Waiting for another download of {path.name}")
-    try:
-        if not path.exists():
-            yield from make
-    finally:
-        lock.release()
+            return (yield from wait_for(request))
+        except RateLimitError as error:
+            yield from _wait_out(error)
+    return (yield from wait_for(request))
 
 
-def discard(path: Path) -> None:
-    """Delete what a download of `path` has fetched so far, unless one is running."""
-    if parts := _parts_of(path):
-        with suppress(Timeout), _lock(path).acquire(timeout=0):
-            for part in parts:
-                part.unlink(missing_ok=True)
+def _wait_out(error: RateLimitError) -> Job[None]:
+    if error.retry_after_s > LONGEST_WAIT_S:
+        raise error
+    yield Progress(f"Hugging Face asks for a wait of {duration_text(error.retry_after_s)}")
+    yield from pause(error.retry_after_s)
 
 
-def _download_one(hub: Hub, file: RemoteFile, path: Path, meter: "_Meter") -> Job[None]:
-    part_path = _part_path(path, file)
-    for stale in set(_parts_of(path)) - {part_path}:
-        stale.unlink()
-    digest = hashlib.sha256() if len(file.checksum) == 64 else hashlib.sha1(b"blob %d\0" % file.size_bytes)
-    try:
-        with part_path.open("a+b") as part:
-            part.seek(0)
-            while block := part.read(8 * MIB):
-                digest.update(block)
-                yield Progress("Checking what was downloaded before", part.tell() / max(file.size_bytes, 1))
-            yield from _receive(hub, file, part, digest, meter)
-            part.flush()
-            os.fsync(part.fileno())
-    except OSError as error:
-        if error.errno == errno.ENOSPC:
-            raise RidgelineError(
-                f"The drive with {path.parent} is full. Make room, then try again to resume."
-            ) from None
-        raise
-    if digest.hexdigest() != file.checksum:
+def _drop_outdated(files: Mapping[Path, RemoteFile]) -> Job[None]:
+    """Shards finished before the model was replaced upstream must not be joined to the new ones."""
+    finished = {path: file for path, file in files.items() if path.exists()}
+    meter = Meter("Checking what was downloaded before", sum(map(parts.size, finished)))
+    for path, file in finished.items():
+        digest = checksums.digest_like(file.checksum, file.size_bytes)
+        if (yield from checksums.of_file(path, meter, digest)) != file.checksum:
+            path.unlink()
+
+
+def _download_one(hub: Hub, file: RemoteFile, path: Path, meter: Meter) -> Job[None]:
+    part_path = parts.path_for(path, file.checksum)
+    for stale in parts.of(path):
+        if stale != part_path or parts.size(stale) > file.size_bytes:
+            stale.unlink()
+    with closing(_Part(part_path, file)) as part:
+        log.note(f"Downloading {file.path} at {file.path.revision}, from byte {part.size_bytes} of {file.size_bytes}")
+        meter.forget_rate()
+        yield from _receive(hub, file, part, meter)
+        checking = Meter("Checking the download", file.size_bytes)
+        is_far_behind = file.size_bytes - part.checked_bytes > _UNNOTICED_BYTES
+        while part.check_more():
+            yield from checking.report(part.checked_bytes) if is_far_behind else ()
+        yield from wait_for(part.sync)
+    if part.digest.hexdigest() != file.checksum:
         part_path.unlink()
         raise HubError(f"{path.name} arrived damaged: its checksum is wrong, so it was deleted. Try again.")
     part_path.replace(path)
+    log.note(f"Downloaded and verified {file.path}")
+    yield from meter.report(file.size_bytes)
 
 
-def _receive(hub: Hub, file: RemoteFile, part: IO[bytes], digest: "hashlib._Hash", meter: "_Meter") -> Job[None]:
-    failures = 0
-    while (start := part.tell()) < file.size_bytes:
+def _receive(hub: Hub, file: RemoteFile, part: "_Part", meter: Meter) -> Job[None]:
+    failures = rate_limits = 0
+    while (start := part.size_bytes) < file.size_bytes:
         try:
-            with closing(prefetch(partial(hub.stream, file, start), ahead=64)) as arrivals:
-                for chunks in arrivals:
-                    for chunk in chunks:
-                        part.write(chunk)
-                        digest.update(chunk)
-                    yield from meter.report(part.tell(), file.size_bytes)
+            yield from _receive_once(hub, file, part, meter)
         except TransientHubError as error:
-            failures = 1 if part.tell() > start else failures + 1
-            if failures > len(RETRY_DELAYS_S):
+            log.note(f"At byte {part.size_bytes}: {error.message} {error.details}")
+            if part.size_bytes > start:
+                failures = rate_limits = 0
+            if isinstance(error, RateLimitError) and (rate_limits := rate_limits + 1) <= MOST_RATE_LIMITS:
+                yield from _wait_out(error)
+            elif (failures := failures + 1) <= len(RETRY_DELAYS_S):
+                yield Progress("The connection dropped; trying again")
+                yield from pause(RETRY_DELAYS_S[failures - 1])
+            else:
                 raise
-            yield Progress("The connection dropped; trying again")
-            yield from pause(min(error.retry_after_s or RETRY_DELAYS_S[failures - 1], LONGEST_WAIT_S))
 
 
-class _Meter:
-    def __init__(self, stage: str, total_bytes: int) -> None:
-        self.total_bytes = total_bytes
-        self.finished_bytes = 0
-        self._stage = stage
-        self._samples: deque[tuple[float, int]] = deque()
+def _receive_once(hub: Hub, file: RemoteFile, part: "_Part", meter: Meter) -> Job[None]:
+    """One thread writes what arrives while this one hashes it, so the checksum costs no time."""
+    ended: Future[None] = Future()
 
-    def report(self, part_bytes: int, file_bytes: int) -> Generator[TransferProgress, None, None]:
-        now_s, done_bytes = time.monotonic(), self.finished_bytes + part_bytes
-        if self._samples and now_s - self._samples[-1][0] < TICK_S and part_bytes < file_bytes:
-            return
-        self._samples.append((now_s, done_bytes))
-        while now_s - self._samples[0][0] > RATE_WINDOW_S:
-            self._samples.popleft()
-        then_s, then_bytes = self._samples[0]
-        rate = (done_bytes - then_bytes) / (now_s - then_s) if now_s - then_s > 0.25 else None
-        yield TransferProgress(self._stage, done_bytes, self.total_bytes, rate)
+    def write() -> None:
+        try:
+            with closing(hub.stream(file, part.size_bytes)) as chunks:
+                for chunk in chunks:
+                    part.append(chunk)
+            ended.set_result(None)
+        except Exception as error:  # Closing the part ends up here too.
+            ended.set_exception(error)
 
-
-def _lock(path: Path) -> FileLock:
-    return FileLock(path.with_name(f".{path.name}.lock"), thread_local=False)
-
-
-def _part_path(path: Path, file: RemoteFile) -> Path:
-    # The checksum keeps bytes of a file that was replaced upstream from being resumed.
-    return path.with_name(f"{path.name}.{file.checksum[:12]}.part")
+    threading.Thread(target=write, name="download", daemon=True).start()
+    while not ended.done():
+        if not part.check_more() or part.size_bytes - part.checked_bytes < checksums.BLOCK_BYTES:
+            wait([ended], TICK_S / 5)
+        for progress in meter.report(part.size_bytes):
+            if (free_bytes := paths.free_bytes(part.path.parent)) is not None and free_bytes < folder.RESERVE_BYTES:
+                raise folder.full_error(part.path.parent)
+            yield progress
+    ended.result()
 
 
-def _parts_of(path: Path) -> list[Path]:
-    return list(path.parent.glob(f"{glob.escape(path.name)}.*.part"))
+class _Part:
+    """An unfinished file. The checksum is of what the file holds, whichever run wrote it."""
 
+    def __init__(self, path: Path, file: RemoteFile) -> None:
+        self.path = path
+        self.digest = checksums.digest_like(file.checksum, file.size_bytes)
+        self.checked_bytes = 0
+        # Unbuffered: a process that is killed loses nothing that it received.
+        self._writer = path.open("ab", buffering=0)
+        self._reader = path.open("rb", buffering=0)
+        self._block = memoryview(bytearray(checksums.BLOCK_BYTES))
+        self._writing = threading.Lock()
+        self.size_bytes = self._writer.tell()
 
-def _size(path: Path) -> int:
-    return path.stat().st_size if path.exists() else 0
+    def append(self, chunk: bytes) -> None:
+        with self._writing:
+            while chunk:
+                written = self._writer.write(chunk)
+                self.size_bytes += written
+                chunk = chunk[written:]
+
+    def check_more(self) -> bool:
+        """Hash the next block, if there is one."""
+        count = self._reader.readinto(self._block)
+        self.digest.update(self._block[:count])
+        if count:  # So that little is left to wait for at the end.
+            folder.release_cache(self._reader.fileno(), self.checked_bytes, count)
+        self.checked_bytes += count
+        return count > 0
+
+    def sync(self) -> None:
+        with self._writing:
+            os.fsync(self._writer.fileno())
+
+    def close(self) -> None:
+        """After this no thread can write, so the file's lock may pass to another process."""
+        with self._writing:
+            self._writer.close()
+        self._reader.close()

@@ -12,8 +12,8 @@ from core.planning.memory import DeviceMemory
 from core.units import GIB, MIB, memory_text
 
 RAM = "RAM"
-_VRAM_HEADROOM_BYTES = {"windows": GIB, "linux": 640 * MIB, "macos": GIB}
-_RAM_HEADROOM_BYTES = {"windows": 3 * GIB, "linux": GIB, "macos": 3 * GIB}
+USUAL_VRAM_HEADROOM_BYTES = {"windows": GIB, "linux": 640 * MIB, "macos": GIB}
+USUAL_RAM_HEADROOM_BYTES = {"windows": 3 * GIB, "linux": GIB, "macos": 3 * GIB}
 _MARGIN_BYTES = 256 * MIB
 """Kept clear of what is free now, when other programs already hold more than the headroom."""
 _DRIVER_BYTES = {"cuda": 400 * MIB, "rocm": 400 * MIB}
@@ -92,13 +92,13 @@ def usable_gpus(machine: Machine) -> dict[str, Gpu]:
     for gpu in machine.gpus:
         if gpu.vram_bytes is None and not gpu.is_unified and (spec := tables.spec_of(gpu)):
             gpu = replace(gpu, vram_bytes=spec.vram_bytes)
-        if gpu.backend and gpu.device and (gpu.vram_bytes or gpu.is_unified):
+        if gpu.backend and gpu.device and (gpu.vram_bytes or gpu.is_unified) and not gpu.is_switched_off:
             usable[gpu.device] = gpu
     return usable
 
 
 def comfortable_vram_bytes(machine: Machine, gpu: Gpu) -> int:
-    return _limits(gpu.vram_bytes or 0, gpu.free_bytes, _VRAM_HEADROOM_BYTES[machine.os])[2]
+    return _vram_limits(machine, gpu)[2]
 
 
 def fill(machine: Machine, gpus: dict[str, Gpu], memory: Sequence[DeviceMemory]) -> list[Pool]:
@@ -109,7 +109,7 @@ def fill(machine: Machine, gpus: dict[str, Gpu], memory: Sequence[DeviceMemory])
         gpu = gpus.get(item.device)
         driver_bytes = _DRIVER_BYTES.get(gpu.backend or "", _OTHER_DRIVER_BYTES) if gpu else 0
         if gpu and gpu.vram_bytes:
-            limits = _limits(gpu.vram_bytes, gpu.free_bytes, _VRAM_HEADROOM_BYTES[machine.os])
+            limits = _vram_limits(machine, gpu)
             evictable_bytes = item.vision_bytes if machine.os == "windows" else 0
             pools.append(Pool(gpu.short_name, *limits, item, driver_bytes, evictable_bytes))
         else:
@@ -120,7 +120,9 @@ def fill(machine: Machine, gpus: dict[str, Gpu], memory: Sequence[DeviceMemory])
         if len(in_ram) == 1
         else DeviceMemory(HOST, *map(sum, zip(*(item[1:] for item in in_ram), strict=True)))
     )
-    limits = _limits(machine.ram_bytes, machine.ram_free_bytes, _RAM_HEADROOM_BYTES[machine.os])
+    limits = _limits(
+        machine.ram_bytes, machine.ram_free_bytes, machine.ram_headroom_bytes, USUAL_RAM_HEADROOM_BYTES[machine.os]
+    )
     return [*pools, Pool(RAM, *limits, together, ram_overhead_bytes)]
 
 
@@ -128,6 +130,15 @@ def worst_fit(pools: Iterable[Pool]) -> Fit:
     return max((pool.fit for pool in pools), default=Fit.COMFORTABLE)
 
 
-def _limits(total_bytes: int, free_bytes: int | None, headroom_bytes: int) -> tuple[int, int, int]:
+def _vram_limits(machine: Machine, gpu: Gpu) -> tuple[int, int, int]:
+    return _limits(
+        gpu.vram_bytes or 0, gpu.free_bytes, machine.vram_headroom_bytes, USUAL_VRAM_HEADROOM_BYTES[machine.os]
+    )
+
+
+def _limits(
+    total_bytes: int, free_bytes: int | None, headroom_bytes: int | None, usual_bytes: int
+) -> tuple[int, int, int]:
+    headroom_bytes = usual_bytes if headroom_bytes is None else headroom_bytes
     free_bytes = total_bytes if free_bytes is None else min(free_bytes, total_bytes)
     return total_bytes, free_bytes, max(min(total_bytes - headroom_bytes, free_bytes - _MARGIN_BYTES), 0)

@@ -1,25 +1,45 @@
 """A planner for this computer as it is now."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
+from core import preferences
 from core.errors import RidgelineError
 from core.hardware.detection import detect
+from core.hardware.machine import Machine
 from core.jobs import Job, Progress, wait_for
 from core.planning.planner import Planner
 from core.planning.wishes import Wishes
 from core.running import measurements
 from core.running.session import Session
 from core.settings import Settings
+from core.units import MIB
 
 
 def planner_here(wishes: Wishes, loaded: Session | None = None) -> Job[Planner]:
     """What the loaded model holds counts as free, since the next one replaces it."""
     yield Progress("Looking at this computer")
-    rpc_servers = Settings(rpc=wishes.overrides.get("rpc")).rpc_servers
-    machine = yield from wait_for(lambda: detect(rpc_servers, loaded.engine if loaded else None))
+    asked = Settings(rpc=wishes.overrides.get("rpc"), device=wishes.overrides.get("device"))
+    machine = yield from wait_for(lambda: detect(asked.rpc_servers, loaded.engine if loaded else None))
+    machine = as_preferred(machine, asked.device_names)
     if loaded:
         machine = loaded.as_if_unloaded(machine)
     try:
         return Planner(machine, measurements.recent_runs(machine))
     except RidgelineError as error:
         return Planner(replace(machine, warnings=(*machine.warnings, error.message)))
+
+
+def as_preferred(machine: Machine, devices_named: Collection[str] = ()) -> Machine:
+    """With the GPUs and the headroom of the Settings page. A GPU named with --device is used regardless."""
+    chosen = preferences.PREFERENCES.read()
+    return replace(
+        machine,
+        gpus=tuple(
+            replace(gpu, is_switched_off=gpu.identity in chosen.unused_gpus and gpu.device not in devices_named)
+            for gpu in machine.gpus
+        ),
+        vram_headroom_bytes=chosen.vram_headroom_mib and chosen.vram_headroom_mib * MIB,
+        ram_headroom_bytes=chosen.ram_headroom_mib and chosen.ram_headroom_mib * MIB,
+        warnings=(*machine.warnings, *preferences.faults()),
+    )

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+from core import log
 from core.engine.protocol import Allocation, DryRun, LoadModel, OpenContext
 from core.engine.supervisor import Engine
-from core.errors import DoesNotFitError, HubError, RidgelineError
+from core.errors import DoesNotFitError, EngineError, HubError, RidgelineError
 from core.jobs import Job, Progress
-from core.models import fetching, library, names
+from core.models import fetching, library, names, pairing, shape
 from core.models.library import LocalModel
 from core.models.model_file import ModelFile, Projector
 from core.planning import pools
@@ -27,6 +28,8 @@ def with_named_projector(file: ModelFile, wishes: Wishes) -> ModelFile:
 
 
 def plan_file(planner: Planner, file: ModelFile, wishes: Wishes) -> Plan:
+    if (named := wishes.overrides.get("mmproj")) and (path := library.projector_path(named)).is_file():
+        pairing.check(path, file)
     return planner.plan(with_named_projector(file, wishes), wishes)
 
 
@@ -49,6 +52,9 @@ def obtain(model: str, planner: Planner, wishes: Wishes, *, anyway: bool = False
 
 def load(model: str, planner: Planner, wishes: Wishes, *, anyway: bool = False) -> Job[Session]:
     plan, local = yield from obtain(model, planner, wishes, anyway=anyway)
+    if local.projector:
+        pairing.check(local.projector, plan.file)
+    log.note(f"Loading {plan.file.model} on {plan.placement}, with a context of {plan.settings.ctx_size}")
     engine = Engine()
     try:
         yield Progress("Checking the plan with the engine")
@@ -61,6 +67,13 @@ def load(model: str, planner: Planner, wishes: Wishes, *, anyway: bool = False) 
         if wishes.vision and not plan.wishes.vision:
             session.warnings.append("The projector could not be downloaded, so the model runs without vision.")
         return session
+    except EngineError as error:
+        engine.close()
+        log.note_error(error)
+        if "unknown model architecture" in error.details:
+            fault = shape.unknown_architecture(plan.file.shape.architecture)
+            raise EngineError(f"{local.weights[0].name} {fault}", error.details) from None
+        raise
     except BaseException:
         engine.close()
         raise

@@ -9,7 +9,7 @@ from PySide6.QtCore import QObject, Signal
 from core.errors import RidgelineError
 from core.hardware.machine import Machine
 from core.jobs import Job
-from core.models import catalogue, fetching, library
+from core.models import catalogue, fetching, holdings, library, names
 from core.models.model_file import Family
 from core.planning import recommendation
 from core.planning.planner import Plan, Planner
@@ -104,7 +104,7 @@ class Choice(QObject):
 
     def set_wishes(self, **changes: Any) -> None:
         previous, self.wishes = self.wishes, replace(self.wishes, **changes)
-        if previous.overrides.get("rpc") != self.wishes.overrides.get("rpc"):
+        if any(previous.overrides.get(name) != self.wishes.overrides.get(name) for name in ("rpc", "device")):
             self.refresh()
         self._replan()
 
@@ -157,6 +157,9 @@ def _survey(wishes: Wishes, loaded: Session | None, added: dict[str, Family]) ->
 
 def _open(source: str) -> Job[tuple[Family, set[str]]]:
     family = yield from fetching.describe_family(source)
+    if path := names.existing_file(source.strip().strip('"')):
+        with suppress(RidgelineError):  # The Models page reports a broken store.
+            yield from holdings.add([path])
     return family, _on_disk(family)
 
 

@@ -3,20 +3,17 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
-from PySide6.QtWidgets import QTableView
 
 from core.planning.planner import Plan
 from core.planning.recommendation import Recommendation
 from core.units import file_size_text
 from gui.choose import details
 from gui.choose.choice import Choice
+from gui.shared.table import Index, Role, Rows, Table
 from gui.shared.theme import colors
 from gui.shared.widgets import tooltip
-
-Index = QModelIndex | QPersistentModelIndex
-Role = Qt.ItemDataRole
 
 
 class Column(NamedTuple):
@@ -46,9 +43,9 @@ COLUMNS = [
 ]
 
 
-class _Rows(QAbstractTableModel):
-    def __init__(self, parent: QTableView) -> None:
-        super().__init__(parent)
+class _Rows(Rows):
+    def __init__(self, parent: Table) -> None:
+        super().__init__(parent, [column.title for column in COLUMNS])
         self.plans: list[Plan] = []
         self.found: Recommendation | None = None
 
@@ -64,12 +61,6 @@ class _Rows(QAbstractTableModel):
     def rowCount(self, parent: Index | None = None) -> int:
         return len(self.plans)
 
-    def columnCount(self, parent: Index | None = None) -> int:
-        return len(COLUMNS)
-
-    def headerData(self, section: int, orientation: Qt.Orientation, role: int = Role.DisplayRole) -> object:
-        return COLUMNS[section].title if role == Role.DisplayRole and orientation is Qt.Orientation.Horizontal else None
-
     def data(self, index: Index, role: int = Role.DisplayRole) -> object:
         assert self.found
         plan = self.plans[index.row()]
@@ -82,29 +73,14 @@ class _Rows(QAbstractTableModel):
         return None
 
 
-class FileTable(QTableView):
+class FileTable(Table):
     def __init__(self, choice: Choice) -> None:
         super().__init__()
         self._choice = choice
         self.rows = _Rows(self)
-        self.setModel(self.rows)
-        self.setAccessibleName("Files")
-        self.setShowGrid(False)
-        self.setWordWrap(False)
-        self.setTabKeyNavigation(False)
-        self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
-        self.setSelectionMode(QTableView.SelectionMode.SingleSelection)
-        self.verticalHeader().hide()
-        self.verticalHeader().setDefaultSectionSize(26)
-        header = self.horizontalHeader()
-        header.setDefaultAlignment(Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter)
-        header.setStretchLastSection(True)
-        header.setHighlightSections(False)
-        header.setSortIndicator(len(COLUMNS) - 1, Qt.SortOrder.AscendingOrder)
-        header.setSortIndicatorShown(True)
-        for index, each in enumerate(COLUMNS[:-1]):
-            header.resizeSection(index, each.width)
-        header.sortIndicatorChanged.connect(self._fill)
+        widths = [column.width for column in COLUMNS]
+        self.set_rows(self.rows, "Files", widths, sort_column=len(COLUMNS) - 1, row_height=26)
+        self.horizontalHeader().sortIndicatorChanged.connect(self._fill)
         self.selectionModel().selectionChanged.connect(self._select)
         choice.changed.connect(self._draw)
 

@@ -1,15 +1,18 @@
 """The one loaded model, as every page sees it."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from PySide6.QtCore import QObject, Signal
 
+from core import log
 from core.errors import RidgelineError
-from core.jobs import Job
+from core.jobs import Job, wait_for
 from core.models import catalogue
 from core.planning.wishes import Wishes
 from core.running import computer, loading
 from core.running.session import Session
+from gui.shared.saving import in_order
 from gui.shared.tasks import Task
 
 
@@ -60,9 +63,19 @@ class ModelHost(QObject):
             self.order = None
             self._task.cancel()
 
+    def unload(self) -> Session | None:
+        """Returns the session that is closing, for a job that must wait until its files are free."""
+        self.cancel()
+        closing, self.session, self.order, self.error = self.session, None, None, None
+        if closing:
+            Task(wait_for(closing.engine.close))
+        self.changed.emit()
+        return closing
+
     def check_engine(self) -> None:
         if self.session and self.session.engine.failure:
             self.error, self.session = self.session.engine.failure, None
+            in_order(partial(log.note_error, self.error))
             self.changed.emit()
 
     def close(self) -> None:

@@ -1,6 +1,5 @@
-"""Colours and spacing, light or dark as the system is."""
+"""Colours and spacing, light or dark as the user or the system has it."""
 
-import os
 from dataclasses import asdict, dataclass
 from functools import cache
 from string import Template
@@ -60,16 +59,19 @@ class Theme(QObject):
     def __init__(self) -> None:
         super().__init__()
         self.colors = LIGHT
+        self._chosen = "system"
         # Read before any palette of ours replaces it.
         self._started_dark = QGuiApplication.palette().window().color().lightness() < 128
         QGuiApplication.styleHints().colorSchemeChanged.connect(self.follow_system)
 
+    def choose(self, name: str) -> None:
+        self._chosen = name
+        self.follow_system()
+
     def follow_system(self) -> None:
         by_scheme = {Qt.ColorScheme.Dark: True, Qt.ColorScheme.Light: False}
         is_dark = by_scheme.get(QGuiApplication.styleHints().colorScheme(), self._started_dark)
-        self.apply(
-            {"dark": DARK, "light": LIGHT}.get(os.environ.get("RIDGELINE_THEME", ""), DARK if is_dark else LIGHT)
-        )
+        self.apply({"dark": DARK, "light": LIGHT}.get(self._chosen, DARK if is_dark else LIGHT))
 
     def apply(self, colors: Colors) -> None:
         application = QApplication.instance()

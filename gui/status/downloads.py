@@ -1,150 +1,95 @@
-"""Downloads under way, a row each."""
+"""The queue of downloads, a row each. Large ones take turns, so the first is ready soonest."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 
-from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QFrame, QWidget
+from PySide6.QtCore import QEvent, QObject, Qt, Signal
+from PySide6.QtWidgets import QFrame
 
-from core.errors import DoesNotFitError, RidgelineError
-from core.jobs import Job, Progress, TransferProgress, wait_for
-from core.models import fetching, names
-from core.planning.planner import Planner
-from core.running import computer, loading
-from core.running.session import Session
-from gui.shared.bars import Bar
+from core.errors import RidgelineError
+from core.models import names
 from gui.shared.host import ModelHost, Order
-from gui.shared.notice import Notice
-from gui.shared.tasks import Task
-from gui.shared.theme import L, M, S
-from gui.shared.widgets import Button, ElidedLabel, Label, column, frame, row
+from gui.shared.saving import in_order
+from gui.shared.theme import L, S
+from gui.shared.widgets import column, scrolling
+from gui.status import download_queue
+from gui.status.download_queue import QUEUE, Queue
+from gui.status.download_row import DownloadRow
+
+TALLEST_PIXELS = 132
 
 
 class Downloads(QFrame):
     arrived = Signal(Order)
+    changed = Signal()
+    failed = Signal(RidgelineError)
 
     def __init__(self, host: ModelHost) -> None:
         super().__init__()
         self.setProperty("role", "bar")
+        self.setAccessibleName("Downloads")
         self._host = host
+        self._line: list[DownloadRow] = []
+        self._has_warned = False
         self.rows: dict[str, DownloadRow] = {}
         self._layout = column()
         self._layout.setContentsMargins(L, S, L, S)
-        self.setLayout(self._layout)
+        self._area = scrolling(self._layout)
+        self._area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self._area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self._area.widget().installEventFilter(self)
+        self.setLayout(column(self._area))
         self.hide()
+        restoring = in_order(lambda: (QUEUE.read(), QUEUE.faults()))
+        restoring.done.connect(self._restore)
 
     def fetch(self, order: Order) -> None:
+        self._row_for(order).start(order)
+
+    def dismiss(self, model: str) -> None:
+        if model in self.rows and not self.rows[model].is_active:
+            self.rows[model].leave()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() in (QEvent.Type.LayoutRequest, QEvent.Type.Resize):
+            wanted = self._layout.heightForWidth(self._area.viewport().width())
+            self._area.setFixedHeight(min(wanted if wanted > 0 else self._layout.sizeHint().height(), TALLEST_PIXELS))
+        return False
+
+    def _restore(self, found: tuple[Queue, list[str]]) -> None:
+        queue, faults = found
+        for fault in faults:
+            self._warn(RidgelineError(fault))
+        for model, queued in queue.downloads.items():
+            if model not in self.rows:
+                self._row_for(queued.order).restore(is_paused=queued.is_paused)
+
+    def _row_for(self, order: Order) -> DownloadRow:
         if order.model not in self.rows:
-            self.rows[order.model] = added = DownloadRow(order, self._host)
-            added.starter_wanted.connect(self.fetch)
+            self.rows[order.model] = added = DownloadRow(order, self._host, self._line)
+            added.starter_wanted.connect(partial(self.fetch, Order.for_starter(names.STARTER)))
             added.arrived.connect(self.arrived)
+            added.changed.connect(self._save)
             added.over.connect(self._remove)
             self._layout.addWidget(added)
             self.show()
-        self.rows[order.model].start(order)
+        return self.rows[order.model]
 
-    def _remove(self, model: str) -> None:
-        removed = self.rows.pop(model)
-        removed.hide()
-        removed.deleteLater()
-        self.setVisible(bool(self.rows))
-
-
-class DownloadRow(QWidget):
-    arrived = Signal(Order)
-    starter_wanted = Signal(Order)
-    over = Signal(str)
-
-    def __init__(self, order: Order, host: ModelHost) -> None:
-        super().__init__()
-        self._order = order
-        self._host = host
-        self._task: Task | None = None
-        self._is_discarding = False
-        self.stage = ElidedLabel(order.title, "strong")
-        self.stage.setFixedWidth(320)
-        self.bar = Bar("Download progress")
-        self.figures = Label(role="muted")
-        self.figures.setMinimumWidth(280)
-        self.pause = Button("Pause", self._toggle, icon="pause")
-        self.cancel = Button("Cancel", self._discard, icon="x", tip="Stop, and delete what has been downloaded so far")
-        meanwhile = Button("Try the starter meanwhile", self._want_starter, "link")
-        self._progress = frame(row(self.stage, self.bar, self.figures, meanwhile, self.pause, self.cancel, spacing=M))
-        meanwhile.setVisible(order.model not in names.STARTERS)
-        self.notice = Notice()
-        self.setLayout(column(self._progress, self.notice))
-
-    def start(self, order: Order | None = None) -> None:
-        if self._task:
-            return
-        self._order = order or self._order
-        self.notice.hide()
-        self._progress.show()
-        self.pause.relabel("Pause", "pause")
-        self._task = Task(_obtain(self._order, self._host.session, self._host.is_loading))
-        self._task.progressed.connect(self._show_progress)
-        self._task.done.connect(self._done)
-        self._task.failed.connect(self._failed)
-        self._task.cancelled.connect(self._paused)
-
-    def _show_progress(self, event: Progress | TransferProgress) -> None:
-        self.stage.setText(event.stage)
-        self.figures.setText(event.figures if isinstance(event, TransferProgress) else "")
-        if event.fraction is not None:
-            self.bar.set_fraction(event.fraction)
-
-    def _toggle(self) -> None:
-        if self._task:
-            self._task.cancel()
+    def _save(self, row: DownloadRow) -> None:
+        if row.is_finished:
+            saving = in_order(partial(download_queue.drop, row.order.model))
         else:
-            self.start()
+            saving = in_order(partial(download_queue.keep, row.order, is_paused=not row.is_active))
+        saving.failed.connect(self._warn)
+        self.changed.emit()
 
-    def _paused(self) -> None:
-        self._task = None
-        self.stage.setText(f"Paused: {self._order.title}")
-        self.figures.setText(self.figures.text().partition(" · ")[0])
-        self.pause.relabel("Resume", "play")
-        if self._is_discarding:
-            self._discard()
+    def _warn(self, error: RidgelineError) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            self.failed.emit(error)
 
-    def _discard(self) -> None:
-        self._is_discarding = True
-        if self._task:
-            self._task.cancel()
-            return
-        model = self._order.model
-        self._task = Task(wait_for(lambda: fetching.discard_unfinished(model)))
-        self._task.done.connect(self._leave)
-        self._task.cancelled.connect(self._leave)
-        self._task.failed.connect(self._failed)
-
-    def _done(self) -> None:
-        if not self._is_discarding:
-            self.arrived.emit(self._order)
-        self._leave()
-
-    def _failed(self, error: RidgelineError) -> None:
-        self._task, self._is_discarding = None, False
-        steps: dict[str, Callable[[], None]] = {"Try again": self.start}
-        if isinstance(error, DoesNotFitError):
-            steps = {"Go on anyway": lambda: self.start(replace(self._order, anyway=True))}
-        if self._order.model not in names.STARTERS:
-            steps["Try the starter"] = self._want_starter
-        self._progress.hide()
-        self.notice.report(error, steps | {"Dismiss": self._leave})
-
-    def _want_starter(self) -> None:
-        self.starter_wanted.emit(Order.for_starter(names.STARTER))
-        if not self.notice.isHidden():
-            self._leave()
-
-    def _leave(self) -> None:
-        self.over.emit(self._order.model)
-
-
-def _obtain(order: Order, loaded: Session | None, is_loading: bool) -> Job[None]:
-    planner = yield from computer.planner_here(order.wishes, loaded)
-    if is_loading:  # That model will give way to this one, and what it holds so far is unknown.
-        gpus = tuple(replace(gpu, free_bytes=None) for gpu in planner.machine.gpus)
-        planner = Planner(replace(planner.machine, gpus=gpus, ram_free_bytes=None))
-    yield from loading.obtain(order.model, planner, order.wishes, anyway=order.anyway)
+    def _remove(self, row: DownloadRow) -> None:
+        del self.rows[row.order.model]
+        row.hide()
+        row.deleteLater()
+        self.setVisible(bool(self.rows))
+        self._save(row)

@@ -3,34 +3,55 @@
 import hashlib
 import json
 import re
+import ssl
 import threading
 import time
 from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Any
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 COMMIT = "c0ffee" * 6 + "c0ff"
 LARGE_BYTES = 1000
 PAGE_ENTRIES = 2
+BLOCK_BYTES = 1 << 18
+BURST_S = 0.05
+SIGNATURE = "signed-for-a-while"
+Answer = tuple[Any, ...]
+"""A status, headers and perhaps a body."""
+_REFUSING_FAULTS: dict[object, Answer] = {
+    "expired": (403, {}),
+    "busy": (429, {"Retry-After": 1}),
+    "limit": (429, {"RateLimit": '"resolvers";r=0;t=0'}),
+    "sign-in": (200, {"Content-Type": "text/html"}, b"<html>Sign in to the Wi-Fi</html>" * 1000),
+}
 
 
 class LoopbackHub:
-    def __init__(self):
-        self.files = {}
-        self.refusals = {}
-        self.faults = deque()
-        """Taken one by one by GETs of a large file: cut, flip, no-range, stall, expired or busy."""
-        self.bytes_per_s = None
-        self.requests = []
+    def __init__(self, tls: ssl.SSLContext | None = None) -> None:
+        self.files: dict[str, tuple[Path, str]] = {}
+        self.refusals: dict[str, Answer] = {}
+        self.faults: deque[str | int | None] = deque()
+        """Taken one by one by GETs of a large file: cut, flip, no-range, stall, expired, busy, limit, sign-in or
+        wrong-range. A number cuts the connection after that many bytes."""
+        self.limited_requests = 0
+        """How many more requests the Hub itself answers with a rate limit."""
+        self.gates: dict[str, str] = {}
+        """The token that each gated repository wants."""
+        self.bytes_per_s: float | None = None
+        self.requests: list[tuple[str, str, str, dict[str, str]]] = []
         self.sent_bytes = 0
         self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), self._handler(name)) for name in ("hub", "cdn")]
-        self.endpoint, self.cdn = (f"http://127.0.0.1:{server.server_port}" for server in self._servers)
+        scheme = "https" if tls else "http"
+        self.endpoint, self.cdn = (f"{scheme}://127.0.0.1:{server.server_port}" for server in self._servers)
         for server in self._servers:
+            server.socket = tls.wrap_socket(server.socket, server_side=True) if tls else server.socket
             threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
 
-    def publish(self, name, source: Path, checksum=None):
+    def publish(self, name: str, source: Path, checksum: str | None = None) -> str:
         if checksum is None:
             size = source.stat().st_size
             with source.open("rb") as file:
@@ -39,20 +60,23 @@ class LoopbackHub:
         self.files[name] = (source, checksum)
         return name
 
-    def close(self):
+    def close(self) -> None:
         for server in self._servers:
             server.shutdown()
             server.server_close()
 
-    def _handler(self, server_name):
+    def _handler(self, server_name: str) -> Any:
         return type("Handler", (_Handler,), {"hub": self, "server_name": server_name})
 
 
 class _Handler(BaseHTTPRequestHandler):
-    def log_message(self, *arguments):
+    hub: LoopbackHub
+    server_name: str
+
+    def log_message(self, *arguments: object) -> None:
         pass
 
-    def do_GET(self):
+    def do_GET(self) -> None:
         address = urlsplit(self.path)
         path = unquote(address.path).lstrip("/")
         self.hub.requests.append((self.server_name, self.command, path, dict(self.headers)))
@@ -60,14 +84,16 @@ class _Handler(BaseHTTPRequestHandler):
             if self.server_name == "cdn":
                 self._send_large(self.hub.files[path][0])
             elif listing := re.fullmatch(r"api/models/([^/]+/[^/]+)/tree/.+", path):
-                self._refuse(listing[1]) or self._list(listing[1], int(parse_qs(address.query).get("cursor", [0])[0]))
-            else:
-                repository, file = re.fullmatch(r"([^/]+/[^/]+)/resolve/(?:refs/pr/)?[^/]+/(.+)", path).groups()
-                self._refuse(repository) or self._resolve(f"{repository}/{file}")
+                if not self._refuse(listing[1]):
+                    self._list(listing[1], int(parse_qs(address.query).get("cursor", ["0"])[0]))
+            elif not (file := re.fullmatch(r"([^/]+/[^/]+)/resolve/(?:refs/pr/)?[^/]+/(.+)", path)):
+                self._answer(404, {})
+            elif not self._refuse(file[1]):
+                self._resolve(f"{file[1]}/{file[2]}")
 
     do_HEAD = do_GET
 
-    def _answer(self, status, headers, body=b""):
+    def _answer(self, status: int, headers: Mapping[str, object], body: bytes = b"") -> None:
         self.send_response(status)
         for name, value in {"Content-Length": len(body), **headers}.items():
             self.send_header(name, str(value))
@@ -75,14 +101,19 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command == "GET":
             self.wfile.write(body)
 
-    def _refuse(self, repository):
+    def _refuse(self, repository: str) -> bool:
         is_known = any(name.startswith(f"{repository}/") for name in self.hub.files)
         refusal = self.hub.refusals.get(repository) or (None if is_known else (401, {"X-Error-Code": "RepoNotFound"}))
+        if repository in self.hub.gates and self.headers.get("Authorization") != f"Bearer {self.hub.gates[repository]}":
+            refusal = (403 if "Authorization" in self.headers else 401, {"X-Error-Code": "GatedRepo"})
+        if self.hub.limited_requests:
+            self.hub.limited_requests -= 1
+            refusal = _REFUSING_FAULTS["limit"]
         if refusal:
             self._answer(*refusal)
-        return refusal
+        return bool(refusal)
 
-    def _list(self, repository, cursor):
+    def _list(self, repository: str, cursor: int) -> None:
         entries = [
             {"type": "file", "path": name.removeprefix(f"{repository}/"), "size": source.stat().st_size}
             for name, (source, _) in self.hub.files.items()
@@ -92,32 +123,39 @@ class _Handler(BaseHTTPRequestHandler):
         following = f'<{self.hub.endpoint}/api/models/{repository}/tree/main?recursive=true&cursor={stop}>; rel="next"'
         self._answer(200, {"Link": following} if stop < len(entries) else {}, json.dumps(entries[cursor:stop]).encode())
 
-    def _resolve(self, name):
+    def _resolve(self, name: str) -> None:
         if name not in self.hub.files:
             return self._answer(404, {"X-Error-Code": "EntryNotFound"})
         source, checksum = self.hub.files[name]
         if source.stat().st_size < LARGE_BYTES:
             return self._answer(200, {"X-Repo-Commit": COMMIT, "ETag": f'"{checksum}"'}, source.read_bytes())
         linked = {"X-Linked-Etag": f'"{checksum}"', "X-Linked-Size": source.stat().st_size}
-        return self._answer(302, {"X-Repo-Commit": COMMIT, "Location": f"{self.hub.cdn}/{quote(name)}", **linked})
+        signed = f"{self.hub.cdn}/{quote(name)}?Signature={SIGNATURE}"
+        return self._answer(302, {"X-Repo-Commit": COMMIT, "Location": signed, **linked})
 
-    def _send_large(self, source):
+    def _send_large(self, source: Path) -> None:
         fault = self.hub.faults.popleft() if self.hub.faults else None
-        if fault in ("expired", "busy"):
-            return self._answer(*((403, {}) if fault == "expired" else (429, {"Retry-After": 1})))
+        if fault in _REFUSING_FAULTS:
+            return self._answer(*_REFUSING_FAULTS[fault])
         size = source.stat().st_size
         asked = None if fault == "no-range" else re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         start, stop = (int(asked[1]), int(asked[2] or size - 1) + 1) if asked else (0, size)
+        start += fault == "wrong-range"
         headers = {"Content-Length": stop - start, "ETag": f'"{"0" * 64}"'}
         self._answer(
             *((206, headers | {"Content-Range": f"bytes {start}-{stop - 1}/{size}"}) if asked else (200, headers))
         )
         stop = (start + stop) // 2 if fault in ("cut", "stall") else stop
+        stop = min(start + fault, stop) if isinstance(fault, int) else stop
         with source.open("rb") as file:
             file.seek(start)
-            while block := file.read(min(stop - file.tell(), 1 << 18)):
+            due_s = time.monotonic()
+            while block := file.read(min(stop - file.tell(), BLOCK_BYTES)):
                 self.wfile.write(bytes([block[0] ^ 1]) + block[1:] if fault == "flip" else block)
                 self.hub.sent_bytes += len(block)
                 if self.hub.bytes_per_s:
-                    time.sleep(len(block) / self.hub.bytes_per_s)
-        return self.rfile.read(1) if fault == "stall" else None
+                    due_s = max(due_s, time.monotonic() - BURST_S) + len(block) / self.hub.bytes_per_s
+                    time.sleep(max(due_s - time.monotonic(), 0))
+        if fault == "stall":
+            self.rfile.read(1)
+        return None

@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from core.jobs import Job, Progress, wait_for
-from core.models import library, names, transfer
+from core.jobs import Job, Progress
+from core.models import folder, library, names, parts, transfer
 from core.models.hub import Hub, RemoteFile
 from core.models.names import HubPath
 
@@ -19,7 +19,7 @@ def source_paths(starter: str) -> list[Path]:
 def install(hub: Hub, starter: str) -> Job[None]:
     local = library.starter_paths(starter)
     missing = next((path for path in local.files if not path.exists()), local.weights[0])
-    return transfer.exclusively(missing, _install(hub, starter))
+    return parts.exclusively(missing, _install(hub, starter))
 
 
 def _install(hub: Hub, starter: str) -> Job[None]:
@@ -32,13 +32,14 @@ def _install(hub: Hub, starter: str) -> Job[None]:
         return [first, *(hub.resolve(first.path.sibling(path.name)) for path in paths[1:])]
 
     yield Progress("Asking Hugging Face")
-    files = yield from wait_for(resolve_all)
+    files = yield from transfer.patiently(resolve_all)
     yield from transfer.download(
         hub, dict(zip(paths, files, strict=True)), f"Downloading {repository.partition('/')[2]}"
     )
     source, local = paths[0].parent, library.starter_paths(starter)
     # The weights come last: once they exist, the starter counts as installed.
-    if local.projector:
-        yield from convert.write_projector(source, local.projector)
-    yield from convert.write_language_model(source, local.weights[0])
+    with folder.writing_to(source.parent):
+        if local.projector:
+            yield from convert.write_projector(source, local.projector)
+        yield from convert.write_language_model(source, local.weights[0])
     shutil.rmtree(source, ignore_errors=True)

@@ -6,7 +6,7 @@ import pytest
 
 from core.errors import DoesNotFitError, HubError, RidgelineError
 from core.jobs import TransferProgress, finish
-from core.models import fetching, library, names, remote, transfer
+from core.models import fetching, library, names, remote, removal, transfer
 from core.models.hub import Hub
 from core.models.names import HubPath
 from tests.support.hub import COMMIT
@@ -116,14 +116,14 @@ def test_discarding_takes_the_projector_unless_another_file_uses_it(hub, source,
     hub.faults.extend([None] * (not is_shared))
     interrupt(hub)
     assert any(path.name == "mmproj-F16.gguf" for path in stored_files(home))
-    fetching.discard_unfinished(MODEL)
+    finish(removal.discard_unfinished(MODEL))
     assert sorted(stored_files(home)) == sorted(kept)
 
 
 def test_discarding_never_touches_a_whole_model(hub, source):
     stored = fetch().weights[0]
     for model in (MODEL, str(source)):
-        fetching.discard_unfinished(model)
+        finish(removal.discard_unfinished(model))
     assert (stored.is_file(), source.is_file()) == (True, True)
 
 
@@ -154,7 +154,7 @@ def test_a_file_replaced_upstream_starts_again(hub, source, random_model, home):
 
 def test_discarding_leaves_nothing(hub, source, home):
     interrupt(hub)
-    fetching.discard_unfinished(MODEL)
+    finish(removal.discard_unfinished(MODEL))
     assert stored_files(home) == []
 
 

@@ -1,0 +1,154 @@
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from core.cli import flags
+
+if TYPE_CHECKING:
+    from core.running.inventory import Entry
+
+
+@click.group(invoke_without_command=True)
+@flags.as_json
+@click.pass_context
+def models(context: click.Context, as_json: bool) -> None:
+    """List the models on this computer, other apps' included, or look after them."""
+    if context.invoked_subcommand:
+        return
+    from core.cli import output
+    from core.planning.wishes import Wishes
+    from core.running import computer, inventory
+    from core.units import file_size_text
+
+    planner = output.run(computer.planner_here(Wishes()))
+    found = output.run(inventory.take(planner.machine))
+    warnings = list(dict.fromkeys([*found.warnings, *planner.machine.warnings]))
+    if as_json:
+        listed = {"models": list(map(_to_json, found.entries)), "folder": str(found.folder)}
+        output.show_json(listed | {"free_bytes": found.free_bytes, "warnings": warnings})
+        return
+    if found.entries:
+        output.show_table(
+            ["Model", "Size", "Fit", "tok/s", "Vision", "From"],
+            (
+                [
+                    entry.holding.title,
+                    file_size_text(entry.holding.size_bytes),
+                    entry.standing,
+                    entry.speed_text,
+                    "yes" * bool(entry.holding.projector),
+                    entry.holding.origin,
+                ]
+                for entry in found.entries
+            ),
+        )
+        output.show(f"\n~ not measured here yet\n{found.summary}\n")
+        for holding in (entry.holding for entry in found.entries):
+            output.show(f"{holding.title}: {holding.problem or holding.model}")
+    else:
+        output.show("There are no models yet. `ridgeline recommend` picks one, and `ridgeline download` fetches it.")
+    output.warn(warnings)
+
+
+@models.command()
+@click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
+@flags.as_json
+def add(files: tuple[Path, ...], as_json: bool) -> None:
+    """Use GGUF files where they are. A projector given with its model is paired with it."""
+    from core.cli import output
+    from core.models import holdings
+
+    added = output.run(holdings.add([path.expanduser() for path in files]))
+    _answer("\n".join(added), {"models": added}, as_json)
+
+
+@models.command()
+@click.argument("model")
+@flags.as_json
+def verify(model: str, as_json: bool) -> None:
+    """Read a model whole and compare its SHA-256."""
+    from core.cli import output
+    from core.errors import RidgelineError
+    from core.models import checksums, holdings
+
+    holding = output.run(holdings.find(model))
+    if holding.state not in ("ready", "projector"):
+        raise RidgelineError(f"{holding.title} cannot be verified. {holding.problem}")
+    result = output.run(checksums.verify(holding.files, holding.title))
+    _answer(result, {"result": result, "files": list(map(str, holding.files))}, as_json)
+
+
+@models.command()
+@click.argument("model")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@flags.as_json
+def delete(model: str, yes: bool, as_json: bool) -> None:
+    """Delete a model from Ridgeline's folder. Other apps' files are never deleted."""
+    from core.cli import output
+    from core.errors import RidgelineError
+    from core.models import holdings, removal
+
+    holding = output.run(holdings.find(model))
+    files = output.run(removal.doomed_files(holding))
+    if not yes:
+        output.say("\n".join(map(str, files)))
+        output.say("Delete for good? [y/N] ", end="")
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise RidgelineError("Nothing was deleted. --yes deletes without asking.")
+    removal.delete(files)
+    _answer(f"Deleted {holding.title}.", {"files": list(map(str, files))}, as_json)
+
+
+@models.command()
+@click.argument("model")
+@flags.as_json
+def forget(model: str, as_json: bool) -> None:
+    """Take an added or missing model off the list, and leave its files."""
+    from core.cli import output
+    from core.models import holdings
+
+    holdings.forget(holding := output.run(holdings.find(model)))
+    _answer(f"Forgot {holding.title}.", {"model": holding.model}, as_json)
+
+
+@models.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+@flags.as_json
+def move(folder: Path, as_json: bool) -> None:
+    """Move the models folder, to another drive for instance."""
+    from core import preferences
+    from core.cli import output
+    from core.models import moving
+
+    result = output.run(moving.move_to(folder))
+    _answer(result, {"result": result, "folder": str(preferences.models_folder())}, as_json)
+
+
+def _answer(text: str, document: dict[str, Any], as_json: bool) -> None:
+    from core.cli import output
+
+    parent = click.get_current_context().parent
+    if as_json or (parent and parent.params["as_json"]):
+        output.show_json(document)
+    else:
+        output.show(text)
+
+
+def _to_json(entry: "Entry") -> dict[str, Any]:
+    holding, plan = entry.holding, entry.plan
+    return {
+        "model": holding.model,
+        "title": holding.title,
+        "state": holding.state,
+        "problem": holding.problem or None,
+        "origin": holding.origin,
+        "files": list(map(str, holding.weights)),
+        "projector": holding.projector and str(holding.projector),
+        "size_bytes": holding.size_bytes,
+        "fits": plan and plan.fits,
+        "fit": plan and plan.fit.word,
+        "tokens_per_s": entry.tokens_per_s and round(entry.tokens_per_s, 2),
+        "speed_basis": entry.speed_basis,
+    }

@@ -1,0 +1,111 @@
+"""The library as a sortable table."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QColor, QIcon
+
+from core.running.inventory import Entry
+from core.units import file_size_text
+from gui.models.shelf import DOWNLOADING, LOADED, LOADING, Shelf
+from gui.shared import icons
+from gui.shared.table import Index, Role, Rows, Table
+from gui.shared.theme import colors, theme
+from gui.shared.widgets import tooltip
+
+
+class Line(NamedTuple):
+    entry: Entry
+    status: str
+
+
+class Column(NamedTuple):
+    title: str
+    width: int
+    text: Callable[[Line], str]
+    key: Callable[[Line], Any] | None = None
+
+
+COLUMNS = [
+    Column("Model", 0, lambda line: line.entry.holding.title, lambda line: line.entry.holding.title.casefold()),
+    Column(
+        "Size",
+        80,
+        lambda line: file_size_text(line.entry.holding.size_bytes),
+        lambda line: line.entry.holding.size_bytes,
+    ),
+    Column("Status", 128, lambda line: line.status),
+    Column("tok/s", 66, lambda line: line.entry.speed_text, lambda line: line.entry.tokens_per_s or 0),
+    Column("Vision", 66, lambda line: "Yes" if line.entry.holding.projector else ""),
+    Column("From", 164, lambda line: line.entry.holding.origin),
+]
+_ICONS = {
+    "ready": "cube",
+    "unfinished": "download-simple",
+    "unusable": "warning",
+    "missing": "link-break",
+    "projector": "eye",
+}
+
+
+class _Rows(Rows):
+    def __init__(self, parent: Table) -> None:
+        super().__init__(parent, [column.title for column in COLUMNS])
+        self.lines: list[Line] = []
+        self._icons: dict[tuple[str, str], QIcon] = {}
+
+    def show(self, lines: list[Line]) -> None:
+        self.beginResetModel()
+        self.lines = lines
+        self.endResetModel()
+
+    def rowCount(self, parent: Index | None = None) -> int:
+        return len(self.lines)
+
+    def data(self, index: Index, role: int = Role.DisplayRole) -> object:
+        line = self.lines[index.row()]
+        holding, is_at_work = line.entry.holding, line.status in (LOADED, LOADING, DOWNLOADING)
+        if role == Role.DisplayRole:
+            return COLUMNS[index.column()].text(line)
+        if role == Role.ToolTipRole:
+            return tooltip(f"{holding.title}\n{holding.problem or holding.weights[0]}")
+        if role == Role.ForegroundRole:
+            return QColor(colors().text if holding.file or is_at_work else colors().muted)
+        if role == Role.DecorationRole and index.column() == 0:
+            color = (
+                colors().accent if is_at_work else colors().warning if holding.state == "unusable" else colors().muted
+            )
+            key = ("play-circle" if line.status == LOADED else _ICONS[holding.state], color)
+            return self._icons.get(key) or self._icons.setdefault(key, icons.icon(*key))
+        return None
+
+
+class ModelTable(Table):
+    def __init__(self, shelf: Shelf) -> None:
+        super().__init__()
+        self._shelf = shelf
+        self.rows = _Rows(self)
+        self.set_rows(self.rows, "Models", [column.width for column in COLUMNS], sort_column=0, row_height=34)
+        self.horizontalHeader().sortIndicatorChanged.connect(self._draw)
+        self.selectionModel().selectionChanged.connect(self._select)
+        theme().changed.connect(self._draw)
+        shelf.changed.connect(self._draw)
+
+    def _draw(self) -> None:
+        header, shelf = self.horizontalHeader(), self._shelf
+        column = COLUMNS[header.sortIndicatorSection()]
+        lines = sorted(
+            (Line(entry, shelf.status_of(entry)) for entry in shelf.entries),
+            key=column.key or column.text,
+            reverse=header.sortIndicatorOrder() is Qt.SortOrder.DescendingOrder,
+        )
+        if lines != self.rows.lines:
+            self.rows.show(lines)
+        if selected := shelf.selected:
+            self.selectRow([line.entry for line in lines].index(selected))
+
+    def _select(self) -> None:
+        for index in self.selectionModel().selectedRows():
+            if (entry := self.rows.lines[index.row()].entry) is not self._shelf.selected:
+                self._shelf.select(entry.holding.model)

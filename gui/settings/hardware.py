@@ -1,0 +1,82 @@
+"""Which GPUs to use, and how much memory to leave alone."""
+
+from functools import partial
+
+from core import preferences
+from core.hardware import host
+from core.hardware.machine import Gpu
+from core.planning import pools
+from core.units import MIB, memory_text
+from gui.settings.section import Section, Stored, setting
+from gui.shared.theme import XS
+from gui.shared.widgets import Label, Picker, Switch, clear, column
+
+HEADROOMS_MIB = (0, 256, 512, 1024, 1536, 2048, 3072, 4096, 6144, 8192, 12288, 16384)
+
+
+class HardwareSection(Section):
+    def __init__(self) -> None:
+        super().__init__()
+        self._unused: list[str] = []
+        self.switches: dict[str, Switch] = {}
+        self._gpu_caption = Label("Looking at this computer…", "caption", wraps=True)
+        self._gpu_list = column(spacing=XS)
+        self.vram, self.ram = Picker("GPU headroom"), Picker("RAM headroom")
+        system = host.operating_system()
+        self._headrooms = {
+            "vram_headroom_mib": (self.vram, pools.USUAL_VRAM_HEADROOM_BYTES[system]),
+            "ram_headroom_mib": (self.ram, pools.USUAL_RAM_HEADROOM_BYTES[system]),
+        }
+        for name, (picker, _) in self._headrooms.items():
+            picker.setFixedWidth(168)
+            picker.activated.connect(partial(self._save_headroom, name))
+        self.lay_out(
+            "Hardware",
+            column(setting("GPUs to use", self._gpu_caption), self._gpu_list, spacing=XS),
+            setting("GPU headroom", "Left free on each card, for the desktop and other programs.", self.vram),
+            setting("RAM headroom", "Left free for the system and other programs.", self.ram),
+        )
+
+    def show_stored(self, stored: Stored) -> None:
+        self._unused = stored.preferences.unused_gpus
+        self._mark_switches()
+        for name, (picker, usual_bytes) in self._headrooms.items():
+            chosen_mib = getattr(stored.preferences, name)
+            picker.clear()
+            picker.addItem(f"Usual, {memory_text(usual_bytes)}")
+            for mib in sorted({*HEADROOMS_MIB, chosen_mib or 0}):
+                picker.addItem(memory_text(mib * MIB) if mib else "None", mib)
+            picker.setCurrentIndex(0 if chosen_mib is None else picker.findData(chosen_mib))
+
+    def show_gpus(self, gpus: tuple[Gpu, ...]) -> None:
+        usable = {gpu.identity: gpu for gpu in gpus if gpu.backend and gpu.backend != "rpc"}
+        self._gpu_caption.setText(
+            "A change applies to the next model that is loaded."
+            if usable
+            else "The engine has no GPU here, so models run on the CPU."
+        )
+        if usable.keys() == self.switches.keys():
+            return
+        clear(self._gpu_list)
+        self.switches = {}
+        for identity, gpu in usable.items():
+            size = memory_text(gpu.vram_bytes) if gpu.vram_bytes else "shares RAM" if gpu.is_unified else ""
+            self.switches[identity] = switch = Switch(" · ".join(filter(None, [gpu.short_name, size, gpu.device])), "")
+            switch.clicked.connect(partial(self._save_gpu, identity))
+            self._gpu_list.addWidget(switch)
+        self._mark_switches()
+
+    def _mark_switches(self) -> None:
+        for identity, switch in self.switches.items():
+            switch.setChecked(identity not in self._unused)
+
+    def _save_gpu(self, identity: str, *_: object) -> None:
+        self.save(partial(_set_used, identity, self.switches[identity].isChecked()))
+
+    def _save_headroom(self, name: str, index: int) -> None:
+        self.change(**{name: self._headrooms[name][0].itemData(index)})
+
+
+def _set_used(identity: str, is_used: bool) -> None:
+    with preferences.PREFERENCES.editing() as edited:
+        edited.unused_gpus = [each for each in edited.unused_gpus if each != identity] + [identity] * (not is_used)

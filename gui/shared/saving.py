@@ -1,0 +1,18 @@
+"""Small writes, off the GUI thread and in the order asked."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+
+from core.jobs import wait_for
+from gui.shared.tasks import Task
+
+_writer = ThreadPoolExecutor(1, "saving")
+
+
+def in_order(call: Callable[[], object]) -> Task:
+    """The call is made even if the window closes first."""
+    return Task(wait_for(_writer.submit(call).result))
+
+
+def finish_saving(wait_s: float = 3) -> None:
+    wait([_writer.submit(lambda: None)], wait_s)

@@ -1,0 +1,31 @@
+"""The downloads that are not over, kept so that they outlive the window."""
+
+from dataclasses import dataclass, field
+
+from core.store import Store
+from gui.shared.host import Order
+
+
+@dataclass
+class Queued:
+    order: Order
+    is_paused: bool
+
+
+@dataclass
+class Queue:
+    downloads: dict[str, Queued] = field(default_factory=dict)
+    """By MODEL string, the first asked for first."""
+
+
+QUEUE = Store("downloads.json", Queue, 1, "downloads do not start again by themselves")
+
+
+def keep(order: Order, *, is_paused: bool) -> None:
+    with QUEUE.editing() as queue:
+        queue.downloads[order.model] = Queued(order, is_paused)
+
+
+def drop(model: str) -> None:
+    with QUEUE.editing() as queue:
+        queue.downloads.pop(model, None)

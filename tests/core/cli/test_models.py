@@ -1,0 +1,53 @@
+import io
+import json
+
+import pytest
+
+from core import cli, preferences
+from core.hardware.detection import detect
+from core.planning.speed import Run
+from core.running import measurements
+from tests.support.library import private_home, put
+
+MODEL = "someone/tiny-GGUF/tiny-Q4_K_M.gguf"
+
+
+@pytest.fixture
+def models(capsys, tmp_path, monkeypatch):
+    private_home(tmp_path, monkeypatch)
+
+    def run(*arguments):
+        status = cli.main(["models", *map(str, arguments)])
+        out, err = capsys.readouterr()
+        return err if status else json.loads(out) if "--json" in arguments else out
+
+    return run
+
+
+def test_listing(models, random_model, tmp_path):
+    own = put(random_model("tiny-llama"), preferences.models_folder() / MODEL)
+    own.with_name("page.gguf").write_text("<html>")
+    added = put(random_model("tiny-moe"), tmp_path / "mes modèles/экспертов-Q4_K.gguf")
+    assert models("add", added, "--json") == {"models": [str(added)]}
+    measurements.record(detect(), Run(MODEL, "", "cpu", 900, 123.0, 100, None, 1000))
+    page, tiny, experts = models("--json")["models"]
+    expected = {"model": MODEL, "files": [str(own)], "size_bytes": own.stat().st_size, "fits": True}
+    assert tiny.items() >= (expected | {"tokens_per_s": 123, "speed_basis": "measured"}).items()
+    assert (experts["origin"], experts["speed_basis"], experts["fit"]) == ("Added", "estimated", "comfortable")
+    assert (page["state"], page["fits"], page["tokens_per_s"]) == ("unusable", None, None)
+    assert "page.gguf is a web page" in models()
+
+    assert "deletes nothing elsewhere" in models("delete", added, "--yes")
+    assert models("forget", added) == "Forgot экспертов Q4_K.\n"
+    assert added.is_file()
+
+
+def test_verify_move_and_delete(models, random_model, tmp_path, monkeypatch):
+    put(random_model("tiny-llama"), preferences.models_folder() / MODEL)
+    assert "from end to end" in models("verify", "tiny q4_k_m")
+    assert "has no nothing" in models("verify", "nothing")
+    assert models("move", tmp_path / "drive", "--json")["folder"] == str(tmp_path / "drive")
+    monkeypatch.setattr("sys.stdin", io.StringIO("\ny\n"))
+    assert "Nothing was deleted" in models("delete", MODEL)
+    assert models("delete", MODEL, "--json") == {"files": [str(tmp_path / "drive" / MODEL)]}
+    assert not list(tmp_path.rglob("*.gguf"))

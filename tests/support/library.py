@@ -1,0 +1,78 @@
+"""Small GGUF files, and the folders of other apps that hold them."""
+
+import hashlib
+import json
+import shutil
+
+import gguf
+import numpy as np
+
+TINY_WIDTH = 256
+
+
+def private_home(tmp_path, monkeypatch):
+    """A home folder without the real user's apps."""
+    folder = tmp_path / "home of 李"
+    folder.mkdir()
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(folder))
+    for name in ("XDG_CACHE_HOME", "XDG_DATA_HOME", "HF_HUB_CACHE", "HF_HOME", "LLAMA_CACHE", "OLLAMA_MODELS"):
+        monkeypatch.delenv(name, raising=False)
+    return folder
+
+
+def write_gguf(path, architecture, values=None, tensors=("blk.0.attn_q.weight",), **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    writer = gguf.GGUFWriter(path, architecture, **options)
+    for key, value in (values or {}).items():
+        kind = gguf.GGUFValueType.STRING if isinstance(value, str) else gguf.GGUFValueType.UINT64
+        writer.add_key_value(key, value, kind)
+    for name in tensors:
+        writer.add_tensor(name, np.ones((32, 32), np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def write_projector(path, width=TINY_WIDTH, name="A projector"):
+    values = {"general.name": name, "clip.projector_type": "idefics3", "clip.vision.projection_dim": width}
+    return write_gguf(path, "clip", values, ["mm.model.fc.weight"])
+
+
+def put(source, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, path)
+    return path
+
+
+def sha256(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def put_in_hub_cache(source, cache, model):
+    owner, repository, file = model.split("/", 2)
+    folder = cache / f"models--{owner}--{repository}"
+    link = folder / "snapshots" / ("a" * 40) / file
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.symlink_to(put(source, folder / "blobs" / sha256(source)))
+    return link
+
+
+def put_in_ollama(source, folder, name, projector=None):
+    layers = {"model": source} | ({"projector": projector} if projector else {})
+    blobs = [put(path, folder / "blobs" / f"sha256-{sha256(path)}") for path in layers.values()]
+    manifest = folder / "manifests/registry.ollama.ai/library" / name.replace(":", "/")
+    manifest.parent.mkdir(parents=True, exist_ok=True)
+    entries = [
+        {"mediaType": f"application/vnd.ollama.image.{kind}", "digest": f"sha256:{sha256(path)}"}
+        for kind, path in layers.items()
+    ]
+    manifest.write_text(json.dumps({"schemaVersion": 2, "layers": entries}))
+    return blobs[0]
+
+
+def snapshot(folder):
+    """Changes if anything below a folder is added, removed or written."""
+    return {path: (path.lstat().st_size, path.lstat().st_mtime_ns) for path in folder.rglob("*")}
