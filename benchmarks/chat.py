@@ -64,7 +64,11 @@ def compare(path: Path) -> None:
         loop.exec()
 
     window.host.load(
-        Order(str(path), "0.8b", Wishes(overrides={"n_predict": TOKENS, "ignore_eos": True, "device": "none"}))
+        Order(
+            str(path),
+            "0.8b",
+            Wishes(overrides={"n_predict": TOKENS, "ignore_eos": True, "device": "none", "reasoning": "off"}),
+        )
     )
     wait_for(window.host.changed)
     session = window.host.session
@@ -82,13 +86,17 @@ def compare(path: Path) -> None:
 
     # The worker's own clock: it runs on through every stall that the pipe or the drawing causes.
     def in_terminal() -> float:
-        return finish(session.reply([Message("user", QUESTION)])).usage.tokens_per_s or 0
+        usage = finish(session.reply([Message("user", QUESTION)])).usage
+        return (usage and usage.tokens_per_s) or 0
 
     def in_window() -> float:
-        window.chat.start_afresh()
+        window.chat.chats.open_new()
         window.chat.composer.editor.setPlainText(QUESTION)
         window.chat.send()
         wait_for(window.chat.reply_ended)
+        finish(
+            session.reply([Message("user", "Hi")], {"n_predict": 1})
+        )  # Ends the reading ahead, before the peer's turn.
         return usages[-1].tokens_per_s or 0
 
     usages: list[Usage] = []

@@ -28,8 +28,9 @@ def main() -> None:
             with finish(loading.load(str(path), planner, WISHES)) as session:
                 runs = [finish(session.reply([Message("user", f"Run {number}")])).usage for number in range(5)]
                 prompt = finish(session.reply([Message("user", "xy" * 128)], {"n_predict": 1})).usage
+            assert prompt
             path.unlink()
-            measured = statistics.median(usage.tokens_per_s or 0 for usage in runs)
+            measured = statistics.median(usage.tokens_per_s or 0 for usage in runs if usage)
             report(f"{recipe} at {planner.machine.ram_bandwidth_gbps} GB/s: generation", measured, "tok/s")
             report("  to its estimate", measured / session.plan.speed.tokens_per_s, "", at_least=0.85, at_most=1.15)
             report("  prompts", (prompt.prompt_tokens - prompt.cached_tokens) / (prompt.first_token_s or 1), "tok/s")

@@ -20,6 +20,8 @@ from tests.support import random_models
 from tests.support.hub import LoopbackHub
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
+# Two engines share the cores here, and threads that spin while they wait would starve each other.
+os.environ["OMP_WAIT_POLICY"] = "passive"
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
 ROOT = Path(__file__).parent.parent

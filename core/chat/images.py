@@ -1,7 +1,8 @@
 """Image files as people save them, turned into pixels for the projector."""
 
 import warnings
-from pathlib import Path
+from io import BytesIO
+from typing import BinaryIO
 
 from PIL import Image as Pillow
 from PIL import ImageOps
@@ -15,9 +16,10 @@ LONGEST_SIDE = 1472
 """Larger images are scaled down: memory plans budget the projector for this size."""
 
 
-def read_image(path: Path) -> Image:
-    too_large = RidgelineError(f"{path.name} has over {MAX_PIXELS // 10**6} megapixels. Scale it down first.")
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+def read_picture(file: BinaryIO, name: str) -> bytes:
+    """Upright, on white, scaled down, and as a PNG."""
+    too_large = RidgelineError(f"{name} has over {MAX_PIXELS // 10**6} megapixels. Scale it down first.")
+    with warnings.catch_warnings(action="ignore"):
         try:
             opened = Pillow.open(file, formats=FORMATS)
             if opened.width * opened.height > MAX_PIXELS:
@@ -29,7 +31,17 @@ def read_image(path: Path) -> Image:
         except Pillow.DecompressionBombError:
             raise too_large from None
         except (OSError, ValueError, SyntaxError):
-            raise RidgelineError(f"{path.name} is not a whole PNG, JPEG, WebP, GIF or BMP image.") from None
+            raise RidgelineError(f"{name} is not a whole PNG, JPEG, WebP, GIF or BMP image.") from None
     picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-    on_white = Pillow.alpha_composite(Pillow.new("RGBA", picture.size, "white"), picture).convert("RGB")
-    return Image(on_white.width, on_white.height, on_white.tobytes())
+    return as_png(Pillow.alpha_composite(Pillow.new("RGBA", picture.size, "white"), picture))
+
+
+def as_png(picture: Pillow.Image) -> bytes:
+    packed = BytesIO()
+    picture.convert("RGB").save(packed, "PNG", compress_level=3)
+    return packed.getvalue()
+
+
+def pixels_of(png: bytes) -> Image:
+    picture = Pillow.open(BytesIO(png), formats=["PNG"]).convert("RGB")
+    return Image(picture.width, picture.height, picture.tobytes())

@@ -1,7 +1,25 @@
-from dataclasses import dataclass
+import time
+import uuid
+from dataclasses import dataclass, field
 from typing import Literal
 
-from core.engine.protocol import Image
+from core.engine.protocol import Ending, Usage
+
+
+def new_id() -> str:
+    """Random, so that two programs writing to one store never collide."""
+    return uuid.uuid4().hex
+
+
+@dataclass(frozen=True)
+class Attachment:
+    name: str
+    text: str = ""
+    pictures: tuple[bytes, ...] = field(default=(), repr=False)
+    """PNG files, as the model sees them."""
+    note: str = ""
+    """How the file was read."""
+    id: str = field(default_factory=new_id)
 
 
 @dataclass(frozen=True)
@@ -9,4 +27,20 @@ class Message:
     role: Literal["system", "user", "assistant"]
     text: str
     reasoning: str = ""
-    images: tuple[Image, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
+    id: str = field(default_factory=new_id)
+    parent_id: str | None = None
+    created_s: float = field(default_factory=time.time)
+    model: str = ""
+    usage: Usage | None = None
+    thinking_s: float | None = None
+    ending: Ending | None = None
+    """None in a reply that is under way, or that a crash cut off."""
+
+    @property
+    def pictures(self) -> list[bytes]:
+        return [picture for attachment in self.attachments for picture in attachment.pictures]
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.text or self.reasoning or self.attachments)

@@ -1,5 +1,6 @@
 """Renders a conversation with the model's own template, which is a stranger's code and runs in a sandbox."""
 
+import itertools
 import json
 import re
 import uuid
@@ -12,6 +13,7 @@ from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from core.chat.message import Message
+from core.chat.pieces import fenced
 from core.engine.protocol import THINK_OPEN, Checkpoint, Chunk, ModelInfo
 from core.errors import RidgelineError
 
@@ -33,7 +35,7 @@ class PromptBuilder:
         self._model = model
         self._source = model.chat_template or CHATML
         # Stand-ins that survive the template and that no message can contain.
-        self._cut, self._image = (f"\ufdd0{uuid.uuid4().hex}\ufdd0" for _ in range(2))
+        self._cut, self._image, self._question = (f"\ufdd0{uuid.uuid4().hex}\ufdd0" for _ in range(3))
         self._control = re.compile("(?=" + "|".join([*map(re.escape, model.control_texts), "(?!)"]) + ")(.)", re.DOTALL)
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
@@ -52,22 +54,54 @@ class PromptBuilder:
         return "enable_thinking" in self._source
 
     def build(self, messages: Sequence[Message], *, thinks: bool) -> Prompt:
+        """With checkpoints before the last question, for an edit, and after it, for another reply."""
         entries = [self._entry(message) for message in messages]
         whole = self._render(entries, add_generation_prompt=True, enable_thinking=thinks)
         history = self._render(entries, add_generation_prompt=False, enable_thinking=thinks)
-        # The next prompt repeats the history, and may open the reply differently.
-        settled = len(history) if whole.startswith(history) and history != whole else 0
-        images = iter([image for message in messages for image in message.images])
+        starts = (self._before_question(entries[:-1], thinks), history)
+        cuts = sorted({len(start) for start in starts if start and start != whole and whole.startswith(start)})
+        return Prompt(self._chunks(whole, cuts, messages), whole.rstrip().endswith(THINK_OPEN))
 
-        def chunks_of(text: str) -> list[Chunk]:
-            pieces = re.split(f"{self._cut}|({self._image})", text)
-            return [next(images) if piece == self._image else piece for piece in pieces if piece]
+    def build_ahead(self, messages: Sequence[Message], *, thinks: bool) -> tuple[Chunk, ...]:
+        """As much of the next prompt as is known before its question is."""
+        known = self._before_question([self._entry(message) for message in messages], thinks)
+        return self._chunks(known, [len(known)], messages) if known else ()
 
-        chunks = (*chunks_of(whole[:settled]), Checkpoint(), *chunks_of(whole[settled:]))
-        return Prompt(chunks, whole.rstrip().endswith(THINK_OPEN))
+    def build_bare(self, message: Message) -> tuple[Chunk, ...]:
+        """A message's content alone, to count its tokens."""
+        return self._chunks(self._content(message), [], [message])
+
+    def _before_question(self, entries: list[dict[str, Any]], thinks: bool) -> str:
+        """Ends before a control token, the one kind of place where a cut never changes the tokens."""
+        question = self._entry(Message("user", self._question))
+        text = self._render([*entries, question], add_generation_prompt=True, enable_thinking=thinks)
+        opening = text.partition(self._question)[0]
+        return opening[: max([0, *(opening.rfind(control) for control in self._model.control_texts)])]
+
+    def _chunks(self, text: str, cuts: list[int], messages: Sequence[Message]) -> tuple[Chunk, ...]:
+        from core.chat.images import pixels_of  # Pillow is not needed at launch.
+
+        pictures = iter([picture for message in messages for picture in message.pictures])
+        chunks: list[Chunk] = []
+        for start, stop in itertools.pairwise([0, *cuts, None]):
+            pieces = re.split(f"{self._cut}|({self._image})", text[start:stop])
+            chunks += [pixels_of(next(pictures)) if piece == self._image else piece for piece in pieces if piece]
+            chunks += [Checkpoint()] * (stop is not None)
+        return tuple(chunks)
+
+    def _content(self, message: Message) -> str:
+        pictures, documents = "", []
+        for attachment in message.attachments:
+            if self._model.sees_images:
+                pictures += self._image * len(attachment.pictures)
+            elif attachment.pictures:  # An earlier turn, with a model that could see them.
+                documents.append(f"[Images from {attachment.name} are left out.]")
+            if attachment.text:
+                documents.append(f"{attachment.name}:\n{fenced(attachment.text)}")
+        return pictures + self._defused("\n\n".join(filter(None, [*documents, message.text])))
 
     def _entry(self, message: Message) -> dict[str, Any]:
-        content = self._image * len(message.images) + self._defused(message.text)
+        content = self._content(message)
         entry = {"role": message.role, "content": [{"type": "text", "text": content}] if self._wants_parts else content}
         return entry | ({"reasoning_content": self._defused(message.reasoning)} if message.reasoning else {})
 

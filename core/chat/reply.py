@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from core.chat.message import Message
 from core.engine.protocol import THINK_CLOSE, THINK_OPEN, Ending, Usage
 from core.jobs import Event
 from core.units import speed_text
@@ -9,23 +10,13 @@ from core.units import speed_text
 ENDING_NOTES: dict[Ending, str] = {
     "stopped": "Stopped.",
     "limit": "The reply reached its token limit.",
-    "context_full": "The context is full. Start a new chat, or load the model with a larger context.",
+    "context_full": "The context is full.",
 }
 
 
 @dataclass(frozen=True)
-class ReplyDelta(Event):
-    reasoning: str
-    text: str
-    usage: Usage
-
-
-@dataclass(frozen=True)
-class Reply:
-    reasoning: str
-    text: str
-    usage: Usage
-    ending: Ending
+class ReplySoFar(Event):
+    message: Message
 
 
 def usage_text(usage: Usage) -> str:
@@ -34,7 +25,14 @@ def usage_text(usage: Usage) -> str:
         parts.append(f"{speed_text(usage.tokens_per_s)} tok/s")
     if usage.first_token_s is not None:
         parts.append(f"first token after {usage.first_token_s:.2f} s")
+    parts.append(f"prompt {usage.prompt_tokens:,} ({usage.cached_tokens:,} cached)")
     return " · ".join(parts)
+
+
+def summary_of(reply: Message) -> str:
+    """The figures under a reply that is over, and why it ended if that was not its own choice."""
+    note = ENDING_NOTES.get(reply.ending, "") if reply.ending else "Interrupted."
+    return " · ".join(filter(None, [note.rstrip("."), usage_text(reply.usage) if reply.usage else ""]))
 
 
 class ReplyParser:
@@ -43,13 +41,11 @@ class ReplyParser:
         self._in_reasoning = starts_in_reasoning
         self._held = ""
 
-    def feed(self, generated: str, *, is_last: bool = False) -> tuple[str, str]:
-        """Returns the new reasoning and the new text. What may be the start of a tag is held back."""
+    def feed(self, generated: str, *, is_last: bool = False) -> None:
+        """`reasoning` and `text` only ever grow: what may be the start of a tag is held back."""
         self._held += generated
-        before = len(self.reasoning), len(self.text)
         while self._held and self._advance(is_last):
             pass
-        return self.reasoning[before[0] :], self.text[before[1] :]
 
     def _advance(self, is_last: bool) -> bool:
         """Consume from the held text. Returns whether to go on."""

@@ -10,8 +10,16 @@ from core.cli import flags
 @click.argument("model")
 @click.option("-p", "--prompt", help="Answer this and exit. Without it, the chat is interactive.")
 @click.option(
-    "--attach", multiple=True, type=click.Path(path_type=Path), metavar="FILE", help="An image for the first message."
+    "--attach",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="An image, PDF or text file for the first message.",
 )
+@click.option("--pdf-as-images", is_flag=True, help="Show the model a PDF's pages, in place of their text.")
+@click.option("--conversation", "title", metavar="NAME", help="Go on with the saved chat of this name, or begin one.")
+@click.option("--system", metavar="TEXT", help="The system prompt.")
+@click.option("--leave-out-oldest", is_flag=True, help="When the context is full, leave out the oldest turns.")
 @flags.no_vision
 @click.option("--load-anyway", is_flag=True, help="Load a model that the plan says does not fit.")
 @flags.as_json
@@ -20,14 +28,18 @@ def chat(
     model: str,
     prompt: str | None,
     attach: tuple[Path, ...],
+    pdf_as_images: bool,
+    title: str | None,
+    system: str | None,
+    leave_out_oldest: bool,
     no_vision: bool,
     load_anyway: bool,
     as_json: bool,
     **values: Any,
 ) -> None:
     """Talk to a model, fetching it first if need be."""
-    from core.chat.images import read_image
-    from core.chat.message import Message
+    from core.chat import attachments
+    from core.chat.archive import Archive
     from core.cli import output, talking
     from core.errors import DoesNotFitError, RidgelineError
     from core.planning.wishes import Wishes
@@ -37,17 +49,28 @@ def chat(
         raise RidgelineError("--json needs --prompt.")
     if prompt is not None and not prompt.strip() and not attach:
         raise RidgelineError("--prompt is empty.")
-    images = tuple(map(read_image, attach))
+    if title is not None and not title.strip():
+        raise RidgelineError("--conversation is empty.")
+    attachments.require_room(len(attach))
+    attached = tuple(
+        output.run(attachments.read_file(path, sees_images=not no_vision, pdf_as_images=pdf_as_images))
+        for path in attach
+    )
     wishes = Wishes(vision=not no_vision, overrides=flags.overrides_from(**values))
-    try:
-        session = output.run(loading.load(model, output.run(computer.planner_here(wishes)), wishes, anyway=load_anyway))
-    except DoesNotFitError as error:
-        raise RidgelineError(f"{error} --load-anyway tries it regardless.") from None
-    with session:
-        output.warn([*session.plan.planner.machine.warnings, *session.warnings])
-        if prompt is None:
-            talking.converse(session, images)
-        elif as_json:
-            talking.answer_as_json(session, Message("user", prompt, images=images))
-        else:
-            talking.answer(session, [Message("user", prompt, images=images)])
+    is_saved = prompt is None or title is not None
+    with Archive(is_on_disk=is_saved) as archive:
+        conversation = talking.resume(archive, title, system)
+        try:
+            planner = output.run(computer.planner_here(wishes))
+            session = output.run(loading.load(model, planner, wishes, anyway=load_anyway))
+        except DoesNotFitError as error:
+            raise RidgelineError(f"{error} --load-anyway tries it regardless.") from None
+        with session:
+            output.warn([*session.plan.planner.machine.warnings, *session.warnings])
+            talk = talking.Talk(session, archive, conversation, leave_out_oldest)
+            if prompt is None:
+                talk.converse(attached)
+            else:
+                talk.answer_once(prompt, attached, as_json=as_json)
+    if archive.trouble:
+        raise archive.trouble

@@ -66,7 +66,7 @@ class Image:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Marks the point that the next prompt is expected to share with this one."""
+    """Marks a point that a later prompt may want to go back to."""
 
 
 Chunk: TypeAlias = str | Image | Checkpoint
@@ -141,24 +141,32 @@ class OpenContext(Command[Allocation]):
 
 
 @dataclass(frozen=True)
+class Shelf:
+    """Where one conversation's state is kept on disk."""
+
+    folder: Path
+    cap_bytes: int
+    """For this folder and its siblings together."""
+
+
+@dataclass(frozen=True)
 class Generate(Command[Completion]):
+    """With `n_predict` 0, it only reads the prompt into the cache."""
+
     prompt: tuple[Chunk, ...]
     sampling: Sampling
     starts_in_reasoning: bool = False
+    shelf: Shelf | None = None
 
 
 @dataclass(frozen=True)
-class SaveState(Command[None]):
-    path: Path
-    slot: int = 0
+class CountTokens(Command[int]):
+    prompt: tuple[Chunk, ...]
 
 
 @dataclass(frozen=True)
-class RestoreState(Command[bool]):
-    """Answers False, with the slot empty, if the file is missing, stale or damaged."""
-
-    path: Path
-    slot: int = 0
+class SaveStates(Command[None]):
+    """Put every idle slot on its shelf now. The engine also does so when it is left alone."""
 
 
 @dataclass(frozen=True)

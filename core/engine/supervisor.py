@@ -4,6 +4,7 @@ import itertools
 import queue
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
 
@@ -68,6 +69,12 @@ class Engine:
         finally:
             with self._lock:
                 del self._inboxes[request_id]
+
+    def post(self, command: Command[Any]) -> Callable[[], None]:
+        """Send a command whose answer nobody waits for. Returns the function that cancels it."""
+        request_id = next(self._ids)
+        self._child.send((request_id, command))
+        return lambda: self._child.send((request_id, Cancel()))
 
     def private_ram_bytes(self) -> int:
         """RAM that ending the process would free. Mapped weights already count as available."""

@@ -1,14 +1,27 @@
 """A loaded model."""
 
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import replace
 
+from core.chat.attachments import require_vision
 from core.chat.message import Message
 from core.chat.prompt import PromptBuilder
-from core.chat.reply import Reply, ReplyDelta, ReplyParser
-from core.engine.protocol import Allocation, Generate, ModelInfo, Streamed, Usage
+from core.chat.reply import ReplyParser, ReplySoFar
+from core.engine.protocol import (
+    Allocation,
+    Chunk,
+    CountTokens,
+    Ending,
+    Generate,
+    ModelInfo,
+    SaveStates,
+    Shelf,
+    Streamed,
+    Usage,
+)
 from core.engine.supervisor import Engine
 from core.errors import RidgelineError
 from core.hardware.machine import Gpu, Machine
@@ -23,6 +36,8 @@ from core.settings import SAMPLING_OPTIONS, Sampling, only
 
 FEWEST_TOKENS_MEASURED = 16
 FEWEST_PROMPT_TOKENS_MEASURED = 256
+SLOWEST_THINKER_TOKENS_PER_S = 20
+SAVING_PATIENCE_S = 15
 
 
 def sampling_for(plan: Plan, overrides: Overrides = NO_OVERRIDES) -> Sampling:
@@ -42,38 +57,78 @@ class Session(AbstractContextManager["Session"]):
         self.allocation = allocation
         self.prompts = PromptBuilder(info)
         self.warnings = list(dict.fromkeys([*plan.warnings, *[LOCK_REFUSED] * info.lock_refused]))
+        self._read_ahead: tuple[list[Message], Callable[[], None]] | None = None
 
     def __exit__(self, *exception: object) -> None:
-        self.engine.close()
+        self.close()
 
     @property
     def takes_every_core(self) -> bool:
         return self.plan.site != "gpu" and self.plan.settings.threads >= (os.cpu_count() or 1)
 
-    def reply(self, messages: Sequence[Message], overrides: Overrides = NO_OVERRIDES) -> Job[Reply]:
+    @property
+    def thinks_at_first(self) -> bool:
+        if "reasoning" in self.plan.wishes.overrides:
+            return sampling_for(self.plan).thinks
+        return self.plan.speed.tokens_per_s >= SLOWEST_THINKER_TOKENS_PER_S
+
+    def reply(
+        self, messages: Sequence[Message], overrides: Overrides = NO_OVERRIDES, shelf: Shelf | None = None
+    ) -> Job[Message]:
+        """Yields the reply as it grows, from the moment that the engine takes the prompt."""
         sampling = sampling_for(self.plan, overrides)
-        if not self.info.sees_images:  # Earlier turns may have been with a model that does.
-            messages = [*(replace(message, images=()) for message in messages[:-1]), *messages[-1:]]
+        for attachment in messages[-1].attachments:
+            if attachment.pictures:
+                require_vision(attachment.name, self.info.sees_images)
+        self._stop_reading_ahead(unless_for=messages[:-1])
         prompt = self.prompts.build(messages, thinks=sampling.thinks)
         parser = ReplyParser(starts_in_reasoning=prompt.starts_in_reasoning)
-        usage = None
-        with closing(self.engine.request(Generate(prompt.chunks, sampling, prompt.starts_in_reasoning))) as generation:
-            try:
-                while True:
-                    event = next(generation)
-                    if isinstance(event, Streamed):
-                        usage = event.usage
-                        event = ReplyDelta(*parser.feed(event.text), usage)
-                    yield event
-            except StopIteration as stop:
-                usage, ending = stop.value.usage, stop.value.ending
-            finally:
-                # A reply that was stopped is a measurement too, but the engine stops first.
-                generation.close()
-                if usage:
-                    self._measure(usage, has_images=any(message.images for message in messages))
-        yield ReplyDelta(*parser.feed("", is_last=True), usage)
-        return Reply(parser.reasoning, parser.text, usage, ending)
+        reply = Message("assistant", "", parent_id=messages[-1].id, model=self.plan.file.title)
+
+        def grown(text: str, usage: Usage, ending: Ending | None = None) -> Message:
+            parser.feed(text, is_last=ending is not None)
+            thinking_s = usage.generation_s if parser.reasoning and not reply.text else reply.thinking_s
+            return replace(
+                reply, text=parser.text, reasoning=parser.reasoning, usage=usage, thinking_s=thinking_s, ending=ending
+            )
+
+        generation = self.engine.request(Generate(prompt.chunks, sampling, prompt.starts_in_reasoning, shelf))
+        try:
+            while True:
+                event = next(generation)
+                if isinstance(event, Streamed):
+                    event = ReplySoFar(reply := grown(event.text, event.usage))
+                yield event
+        except StopIteration as stop:
+            reply = grown("", stop.value.usage, stop.value.ending)
+            return reply
+        finally:
+            # A reply that was stopped is a measurement too, but the engine stops first.
+            generation.close()
+            self._stop_reading_ahead()
+            if reply.usage:
+                self._measure(reply.usage, has_images=any(message.pictures for message in messages))
+
+    def read_ahead(self, messages: Sequence[Message], overrides: Overrides, shelf: Shelf) -> None:
+        """Have the engine take in a reply as later prompts will show it, while the user is still reading."""
+        sampling = sampling_for(self.plan, {**overrides, "n_predict": 0})
+        if chunks := self.prompts.build_ahead(messages, thinks=sampling.thinks):
+            self._read_ahead = list(messages), self.engine.post(Generate(chunks, sampling, shelf=shelf))
+
+    def count_tokens(self, chunks: tuple[Chunk, ...]) -> Job[int]:
+        return self.engine.request(CountTokens(chunks))
+
+    def close(self) -> None:
+        """Save the chats' states, so that they resume at once, and end the engine."""
+        self._stop_reading_ahead()
+        deadline_s = time.monotonic() + SAVING_PATIENCE_S
+        try:
+            with suppress(RidgelineError), closing(self.engine.request(SaveStates())) as saving:
+                for _ in saving:
+                    if time.monotonic() > deadline_s:
+                        break
+        finally:
+            self.engine.close()
 
     def as_if_unloaded(self, machine: Machine) -> Machine:
         if self.engine.failure:
@@ -89,6 +144,13 @@ class Session(AbstractContextManager["Session"]):
 
         ram_free_bytes = machine.ram_free_bytes and machine.ram_free_bytes + self.engine.private_ram_bytes()
         return replace(machine, gpus=tuple(map(freed, machine.gpus)), ram_free_bytes=ram_free_bytes)
+
+    def _stop_reading_ahead(self, unless_for: Sequence[Message] = ()) -> None:
+        if self._read_ahead:
+            messages, cancel = self._read_ahead
+            if [(each.id, each.text) for each in messages] != [(each.id, each.text) for each in unless_for]:
+                self._read_ahead = None
+                cancel()
 
     def _measure(self, usage: Usage, *, has_images: bool) -> None:
         if usage.generated_tokens < FEWEST_TOKENS_MEASURED or not usage.tokens_per_s or not usage.first_token_s:

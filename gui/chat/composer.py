@@ -2,41 +2,60 @@
 
 from pathlib import Path
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QKeyEvent
+from PySide6.QtCore import QBuffer, QMimeData, Qt, Signal
+from PySide6.QtGui import QGuiApplication, QImage, QKeyEvent, QTextCursor
 from PySide6.QtWidgets import QFileDialog, QFrame, QPlainTextEdit
 
-from core.chat.message import Message
-from core.engine.protocol import Image
+from core.chat import attachments
+from core.chat.message import Attachment, Message
 from core.jobs import wait_for
-from gui.chat.transcript import thumbnail
-from gui.shared.tasks import Task
+from gui.chat.tray import Tray
+from gui.shared.host import ModelHost
 from gui.shared.theme import XS, S
-from gui.shared.widgets import Button, clear, column, row
+from gui.shared.widgets import Button, column, row
 
 MOST_LINES_SHOWN = 8
+LONGEST_PASTE_CHARACTERS = 20_000
+"""More becomes an attachment, which keeps the editor quick."""
+
+
+def attachable_files(dropped: QMimeData) -> list[Path]:
+    """A model is the window's business."""
+    files = (Path(address.toLocalFile()) for address in dropped.urls() if address.isLocalFile())
+    return [path for path in files if path.suffix.lower() != ".gguf"]
 
 
 class _Editor(QPlainTextEdit):
     submitted = Signal()
+    went_back = Signal()
 
-    def __init__(self) -> None:
+    def __init__(self, composer: "Composer") -> None:
         super().__init__()
+        self._composer = composer
         self.setProperty("role", "clear")
         self.setAccessibleName("Message")
-        self.setPlaceholderText("Write a message")
+        self.setPlaceholderText("Write a message, or drop a file")
         self.setTabChangesFocus(True)
+        self.setAcceptDrops(False)  # The page takes them, wherever they land.
         self.document().documentLayout().documentSizeChanged.connect(self._fit)
         self._fit()
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        if (
-            event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter)
-            and not event.modifiers() & Qt.KeyboardModifier.ShiftModifier
-        ):
+        is_enter = event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter)
+        if is_enter and self.textCursor().block().layout().preeditAreaText():
+            QGuiApplication.inputMethod().commit()  # This Enter belongs to the input method.
+        elif is_enter and not event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
             self.submitted.emit()
+        elif event.key() == Qt.Key.Key_Up and self.document().isEmpty():
+            self.went_back.emit()
         else:
             super().keyPressEvent(event)
+
+    def canInsertFromMimeData(self, source: QMimeData) -> bool:
+        return source.hasImage() or source.hasUrls() or source.hasText()
+
+    def insertFromMimeData(self, source: QMimeData) -> None:
+        self._composer.take(source)
 
     def _fit(self) -> None:
         # This document counts its height in lines.
@@ -47,64 +66,64 @@ class _Editor(QPlainTextEdit):
 class Composer(QFrame):
     submitted = Signal()
     stopped = Signal()
-    failed = Signal(object)
+    changed = Signal()
 
-    def __init__(self) -> None:
+    def __init__(self, host: ModelHost) -> None:
         super().__init__()
         self.setProperty("role", "panel")
-        self._images: tuple[Image, ...] = ()
-        self.editor = _Editor()
+        self.tray = Tray(host)
+        self.editor = _Editor(self)
         self.editor.submitted.connect(self.submitted)
-        self.attach = Button("", self._browse, "link", "image", "Attach an image")
+        self.editor.textChanged.connect(self.changed)
+        self.tray.changed.connect(self.changed)
+        self.attach = Button("", self.browse, "link", "paperclip", "Attach images, PDFs or text files (Ctrl+O)")
         self.send = Button(
             "Send", self.submitted.emit, "primary", "paper-plane-right", "Enter sends; Shift+Enter starts a new line"
         )
+        self.send.pressed.connect(QGuiApplication.inputMethod().commit)
         self.stop = Button("Stop", self.stopped.emit, "primary", "stop-fill", "Stop the reply (Esc)")
-        self._thumbnails = row()
         line = row(self.attach, self.editor, self.send, self.stop, spacing=XS)
-        self.setLayout(column(row(self._thumbnails, None), line, spacing=0, margin=S))
+        self.setLayout(column(self.tray, line, spacing=0, margin=S))
         self.setFocusProxy(self.editor)
 
     @property
     def draft(self) -> Message:
-        return Message("user", self.editor.toPlainText().strip(), images=self._images)
+        return Message("user", self.editor.toPlainText().lstrip("\n").rstrip(), attachments=self.tray.attachments)
 
-    def set_draft(self, message: Message) -> None:
-        self.editor.setPlainText(message.text)
-        self._show_images(message.images)
+    def set_draft(self, message: Message | None) -> None:
+        self.editor.setPlainText(message.text if message else "")
+        self.editor.moveCursor(QTextCursor.MoveOperation.End)
+        self.tray.set_attachments(message.attachments if message else ())
 
-    def show_state(self, *, can_send: bool, is_queued: bool, is_replying: bool, sees_images: bool) -> None:
+    def show_state(self, *, can_send: bool, is_queued: bool, is_replying: bool) -> None:
         self.send.setVisible(not is_replying)
         self.send.setEnabled(can_send and not is_queued)
         self.send.setText("Sends when ready" if is_queued else "Send")
         self.stop.setVisible(is_replying)
-        self.attach.setVisible(sees_images)
 
-    def attach_file(self, path: Path) -> None:
-        task = Task(wait_for(lambda: _read_image(path)))
-        task.done.connect(self._add_image)
-        task.failed.connect(self.failed)
+    def browse(self) -> None:
+        for name in QFileDialog.getOpenFileNames(self, "Attach images, PDFs or text files")[0]:
+            self.tray.add_file(Path(name))
 
-    def _browse(self) -> None:
-        names, _ = QFileDialog.getOpenFileNames(
-            self, "Attach images", filter="Images (*.png *.jpg *.jpeg *.webp *.gif *.bmp)"
-        )
-        for name in names:
-            self.attach_file(Path(name))
-
-    def _add_image(self, image: Image) -> None:
-        self._show_images((*self._images, image))
-
-    def _show_images(self, images: tuple[Image, ...]) -> None:
-        self._images = images
-        clear(self._thumbnails)
-        for image in images:
-            self._thumbnails.addWidget(thumbnail(image, 48))
-        if images:
-            self._thumbnails.addWidget(Button("Remove", lambda: self._show_images(()), "link"))
+    def take(self, source: QMimeData) -> None:
+        """What was pasted or dropped."""
+        text, sees_images = source.text(), self.tray.sees_images
+        if files := attachable_files(source):
+            for path in files:
+                self.tray.add_file(path)
+        # A spreadsheet offers its cells as a picture too; a browser offers a picture's address.
+        elif source.hasImage() and (not text.strip() or source.hasUrls()):
+            picture = QImage(source.imageData())
+            self.tray.add("Pasted image", wait_for(lambda: _pasted_image(picture, sees_images)))
+        elif len(text) > LONGEST_PASTE_CHARACTERS:
+            raw = text.encode(errors="replace")
+            self.tray.add("Pasted text", wait_for(lambda: attachments.from_text_bytes(raw, "Pasted text")))
+        else:
+            self.editor.insertPlainText(text)
+            self.editor.ensureCursorVisible()
 
 
-def _read_image(path: Path) -> Image:
-    from core.chat.images import read_image  # Pillow is not needed at launch.
-
-    return read_image(path)
+def _pasted_image(picture: QImage, sees_images: bool) -> Attachment:
+    buffer = QBuffer()
+    picture.save(buffer, "PNG", 90)  # type: ignore[call-overload]
+    return attachments.from_image_bytes(bytes(buffer.data().data()), "Pasted image", sees_images=sees_images)

@@ -15,17 +15,13 @@ class Pacer(QObject):
 
     due = Signal()
 
-    def __init__(self, parent: QObject) -> None:
+    def __init__(self, parent: QObject, *, is_contended: bool) -> None:
         super().__init__(parent)
-        self._share = USUAL_SHARE
+        self._share = CONTENDED_SHARE if is_contended else USUAL_SHARE
         self._is_wanted = False
         self._spent_s: float | None = None
         self._rest = QTimer(self, singleShot=True)
         self._rest.timeout.connect(self._rested)
-
-    def begin(self, *, is_contended: bool) -> None:
-        self._share = CONTENDED_SHARE if is_contended else USUAL_SHARE
-        self.end()
 
     def ask(self) -> None:
         self._is_wanted = True
@@ -34,7 +30,6 @@ class Pacer(QObject):
 
     def end(self) -> None:
         self._rest.stop()
-        self._is_wanted, self._spent_s = False, None
 
     def _rested(self) -> None:
         if self._is_wanted:

@@ -1,28 +1,37 @@
-"""Sends messages to the loaded model, and shows what comes back."""
+"""Joins the list, the transcript and the editor to the loaded model."""
 
 import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QKeySequence, QShortcut
-from PySide6.QtWidgets import QStackedWidget, QWidget
+from PySide6.QtCore import QTimer, Signal
+from PySide6.QtGui import QDragEnterEvent, QDropEvent, QGuiApplication, QKeySequence, QShortcut
+from PySide6.QtWidgets import QMessageBox, QStackedWidget, QWidget
 
+from core.chat.conversation import Chat, Conversation
 from core.chat.message import Message
-from core.chat.reply import ENDING_NOTES, Reply, ReplyDelta
 from core.engine.protocol import Usage
-from core.errors import DoesNotFitError, RidgelineError
-from core.jobs import Progress
-from core.running.session import sampling_for
-from core.units import duration_text
-from gui.chat.composer import Composer
-from gui.chat.pacer import Pacer
-from gui.chat.transcript import QuestionView, ReplyView, Transcript, centred
+from core.errors import ContextFullError, RidgelineError
+from core.jobs import Job
+from core.planning.planner import Plan
+from core.running import full_context
+from core.running.session import Session
+from gui.chat.banners import Banners
+from gui.chat.chats import Chats
+from gui.chat.composer import Composer, attachable_files
+from gui.chat.header import Header
+from gui.chat.sidebar import Sidebar
+from gui.chat.transcript import Transcript, centred
+from gui.chat.turn import Turn
 from gui.chat.welcome import Welcome
-from gui.shared.bars import Bar
 from gui.shared.host import ModelHost
 from gui.shared.notice import Notice
 from gui.shared.tasks import Task
 from gui.shared.theme import L, M
-from gui.shared.widgets import Button, ElidedLabel, Label, Switch, column, frame, row
+from gui.shared.widgets import Button, Label, column, frame, row
+
+DRAFT_DELAY_MS = 300
 
 
 class ChatPage(QWidget):
@@ -32,167 +41,311 @@ class ChatPage(QWidget):
     def __init__(self, host: ModelHost) -> None:
         super().__init__()
         self._host = host
-        self._task: Task | None = None
-        self._reply: ReplyView | None = None
-        self._usage: Usage | None = None
-        self._sends_when_ready = False
-        self._load_started_s: float | None = None
-        self._pacer = Pacer(self)
-        self._pacer.due.connect(self._draw_reply)
-        self.title = ElidedLabel("Chat", "strong")
-        self.thinking = Switch(
-            "Think first", "The model reasons before it answers: slower, and better at hard questions."
-        )
-        self.new_chat = Button("New chat", self.start_afresh, icon="plus", tip="Ctrl+N")
+        self._turn: Turn | None = None
+        self._when_ready: Callable[[], None] | None = None
+        self._editing: tuple[Message, Message] | None = None
+        """The question being edited, and the draft that made way for it."""
+        self.chats = Chats(self)
+        self.sidebar = Sidebar(self.chats)
+        self.header = Header(host, self.chats, self.sidebar)
         self.welcome = Welcome(host)
         self.transcript = Transcript()
+        self.banners = Banners(host, self.chats)
+        self.notice = Notice()
+        self.composer = Composer(host)
         self._body = QStackedWidget()
         self._body.addWidget(self.welcome)
         self._body.addWidget(self.transcript)
-        self.warnings = Label(role="warning", wraps=True)
-        self.notice = Notice()
-        self._stage, self._bar = Label(role="muted"), Bar("Loading progress")
-        self._stage.setMinimumWidth(130)
-        self._loading = frame(row(self._stage, self._bar, Button("Cancel", host.cancel), spacing=M))
-        self.composer = Composer()
-        foot = centred(frame(column(self.warnings, self.notice, self._loading, self.composer)))
-        layout = column(row(self.title, None, self.thinking, self.new_chat, spacing=L), self._body, foot)
-        layout.setContentsMargins(L, M, L, M)
-        layout.setStretchFactor(self._body, 1)
-        self.setLayout(layout)
+        self.left_out = Label(role="caption")
+        bring_back = Button("Bring them back", lambda: self.chats.change(self._chat, left_out=0), "link")
+        self._left_out = frame(row(self.left_out, bring_back, None))
+        editing = Label("Editing a message. The version that you had is kept.", "caption")
+        self._editing_note = frame(row(editing, Button("Cancel", self._stop_editing, "link"), None))
+        foot = column(self.banners, self.notice, self._left_out, self._editing_note, self.composer)
+        main = column(self.header, self._body, centred(frame(foot)))
+        main.setContentsMargins(L, M, L, M)
+        main.setStretchFactor(self._body, 1)
+        self.setLayout(row(self.sidebar, main, spacing=0))
         self.setFocusProxy(self.composer)
-
-        self.composer.submitted.connect(self.send)
-        self.composer.stopped.connect(self.stop)
-        self.composer.failed.connect(self._report)
-        self.welcome.suggested.connect(self._ask)
-        QShortcut(QKeySequence(Qt.Key.Key_Escape), self, self.stop)
-        QShortcut(QKeySequence(QKeySequence.StandardKey.New), self, self.start_afresh)
-        host.changed.connect(self._show_model)
-        host.progressed.connect(self._show_loading)
-        self._show_model()
+        self.setAcceptDrops(True)
+        self._draft_timer = QTimer(self, singleShot=True, interval=DRAFT_DELAY_MS)
+        self._connect()
+        self._add_shortcuts()
+        self._draw()
 
     @property
     def is_replying(self) -> bool:
-        return self._task is not None
+        return self._turn is not None
+
+    @property
+    def _chat(self) -> Chat:
+        return self.chats.current.chat
 
     def send(self) -> None:
-        session, question = self._host.session, self.composer.draft
-        if self.is_replying or not (question.text or question.images):
+        if self.is_replying or (self.composer.draft.is_empty and not self.composer.tray.is_reading):
             return
-        if session is None:
-            self._sends_when_ready = self._host.is_loading
-            self._show_state()
-            return
-        self.notice.hide()
-        self.composer.set_draft(Message("user", ""))
-        self.transcript.add(QuestionView(question))
-        messages = self.transcript.messages
-        self._reply, self._usage = ReplyView(session.plan.file.title), None
-        self.transcript.add(self._reply)
-        self._pacer.begin(is_contended=session.takes_every_core)
-        self._task = Task(session.reply(messages, {"reasoning": "on" if self.thinking.isChecked() else "off"}))
-        self._task.progressed.connect(self._extend)
-        self._task.done.connect(self._finished)
-        self._task.cancelled.connect(self._stopped)
-        self._task.failed.connect(self._failed)
-        self._task.ended.connect(self._ended)
-        self._show_state()
+        if self._is_ready:
+            parent_id = self._editing[0].parent_id if self._editing else self._chat.leaf_id
+            self._keep_draft(at_once=True)
+            self._ask(replace(self.composer.draft, parent_id=parent_id))
+        elif self._host.session or self._host.is_loading:
+            self._when_ready = self.send
+            self._draw()
 
     def stop(self) -> None:
-        if self._task:
-            self._task.cancel()
+        if self._turn:
+            self._turn.stop()
+        else:
+            self._when_ready = None
+            self._stop_editing()
 
-    def start_afresh(self) -> None:
-        self.stop()
-        self._reply = None
-        self.transcript.truncate(0)
-        self.usage_changed.emit(None)
-        self.notice.setVisible(self._host.error is not None)
-        self._show_state()
+    def may_close(self) -> bool:
+        """Save what can be saved, and ask before the rest is lost."""
+        self._keep_draft()
+        self.chats.archive.flush()
+        if not (self.chats.archive.trouble and self.chats.archive.has_unsaved):
+            return True
+        question = "Some chats could not be saved, and will be lost unless you export them first. Close anyway?"
+        return QMessageBox.question(self, "Unsaved chats", question) == QMessageBox.StandardButton.Yes
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        dropped = event.mimeData()
+        has_files = any(address.isLocalFile() for address in dropped.urls())
+        event.setAccepted(bool(attachable_files(dropped)) if has_files else dropped.hasImage() or dropped.hasText())
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        self.composer.take(event.mimeData())
         self.composer.setFocus()
 
-    def _ask(self, text: str) -> None:
+    def _connect(self) -> None:
+        self.composer.submitted.connect(self.send)
+        self.composer.stopped.connect(self.stop)
+        self.composer.changed.connect(self._draft_changed)
+        self.composer.tray.failed.connect(self._attaching_failed)
+        self.composer.editor.went_back.connect(partial(self._redo_last, "user"))
+        self._draft_timer.timeout.connect(partial(self._keep_draft, at_once=True))
+        self.welcome.suggested.connect(self._send_text)
+        self.transcript.redone.connect(self._redo)
+        self.transcript.version_chosen.connect(self._show_version)
+        self.sidebar.deleting.connect(self._delete)
+        self.sidebar.new_chat.clicked.connect(lambda: self.composer.setFocus())
+        self.chats.leaving.connect(self._keep_draft)
+        self.chats.opened.connect(self._show_chat)
+        self.chats.changed.connect(self._draw)
+        self.chats.noticed.connect(self._report)
+        self._host.changed.connect(self._go_on_if_ready)
+        self._host.changed.connect(self._draw)
+
+    def _add_shortcuts(self) -> None:
+        shortcuts: dict[str, Callable[[], object]] = {
+            "Esc": self.stop,
+            "Ctrl+N": self.sidebar.new_chat.click,
+            "Ctrl+F": self.sidebar.search.setFocus,
+            "Ctrl+O": self.composer.browse,
+            "Ctrl+R": partial(self._redo_last, "assistant"),
+            "Ctrl+Shift+C": self._copy_last,
+            "Ctrl+PgUp": partial(self.sidebar.step, -1),
+            "Ctrl+PgDown": partial(self.sidebar.step, 1),
+            "F2": lambda: self.sidebar.rename(self._chat),
+        }
+        for keys, action in shortcuts.items():
+            QShortcut(QKeySequence(keys), self).activated.connect(action)
+
+    # The draft
+
+    @property
+    def _is_ready(self) -> bool:
+        return self._host.session is not None and not self.composer.tray.is_reading
+
+    def _draft_changed(self) -> None:
+        if not self._draft_timer.isActive():
+            self._draft_timer.start()
+        self._go_on_if_ready()
+
+    def _go_on_if_ready(self) -> None:
+        if self._when_ready and (self._is_ready or not (self._host.session or self._host.is_loading)):
+            action, self._when_ready = self._when_ready, None
+            action()
+            self._draw()
+
+    def _keep_draft(self, *, at_once: bool = False) -> None:
+        if (at_once or self._draft_timer.isActive()) and not self._editing:
+            self.chats.keep_draft(self.composer.draft)
+        self._draft_timer.stop()
+
+    def _show_draft(self, draft: Message | None) -> None:
+        self.composer.set_draft(draft)
+        self._draft_timer.stop()
+
+    def _attaching_failed(self, error: RidgelineError) -> None:
+        self._when_ready = None
+        self._report(error)
+        self._draw()
+
+    def _send_text(self, text: str) -> None:
         self.composer.editor.setPlainText(text)
         self.send()
 
-    def _extend(self, delta: ReplyDelta) -> None:
-        if self._reply:
-            self._usage = delta.usage
-            self._reply.extend(delta)
-            self._pacer.ask()
+    def _stop_editing(self) -> None:
+        if self._editing:
+            self._show_draft(self._editing[1])
+            self._editing = None
+        self._draw()
 
-    def _draw_reply(self) -> None:
-        if self._reply:
-            self._reply.draw()
-            self.usage_changed.emit(self._usage)
+    # Turns
 
-    def _finished(self, reply: Reply) -> None:
-        self._conclude(ENDING_NOTES.get(reply.ending, ""))
+    def _ask(self, question: Message) -> None:
+        session, conversation = self._host.session, self.chats.current
+        if not session or self._turn:
+            return
+        if self._chat.left_out > len(conversation.branch_to(question.parent_id)):
+            self.chats.change(self._chat, left_out=0)
+        self.notice.hide()
+        # The draft stays in the editor until the engine takes it, so a refusal loses nothing.
+        is_from_editor = question.id not in conversation.messages
+        self.composer.editor.setReadOnly(is_from_editor)
+        self._turn = turn = Turn(session, self.chats.archive, conversation, question)
+        self.chats.live = conversation
+        turn.taken.connect(partial(self._taken, conversation, is_from_editor))
+        turn.grew.connect(self._draw_transcript)
+        turn.ended.connect(self._ended)
+        self._draw()
+        self.transcript.follow()
 
-    def _stopped(self) -> None:
-        self._conclude(ENDING_NOTES["stopped"])
-
-    def _failed(self, error: RidgelineError) -> None:
-        draft = self.composer.draft
-        if self._reply and self._usage is None and not (draft.text or draft.images):
-            # The model never took the message, so it goes back to be changed.
-            self.composer.set_draft(self.transcript.messages[-2])
-            self.transcript.truncate(len(self.transcript.views) - 2)
-        else:
-            self._conclude("Interrupted.")
-        self._host.check_engine()
-        if self._host.session:
-            self._report(error)
-
-    def _conclude(self, note: str) -> None:
-        if self._reply:
-            self._reply.conclude(self._usage, note)
-            self.usage_changed.emit(self._usage)
+    def _taken(self, conversation: Conversation, is_from_editor: bool) -> None:
+        self.composer.editor.setReadOnly(False)
+        if is_from_editor and conversation is not self.chats.current:
+            self.chats.archive.keep_draft(conversation.chat.id, Message("user", ""))
+        elif is_from_editor and self._editing:
+            self._stop_editing()
+        elif is_from_editor:
+            self._show_draft(None)
+            self._keep_draft(at_once=True)
+        self.chats.search()
 
     def _ended(self) -> None:
-        self._task = self._reply = None
-        self._pacer.end()
-        self._show_state()
+        turn, self._turn, self.chats.live = self._turn, None, None
+        assert turn
+        turn.deleteLater()
+        self.composer.editor.setReadOnly(False)
+        self._host.check_engine()
+        self._draw()
+        if isinstance(turn.error, ContextFullError) or (turn.reply and turn.reply.ending == "context_full"):
+            self._offer_room(turn)
+        elif turn.error and self._host.session:
+            self._report(turn.error)
         self.reply_ended.emit()
+
+    def _redo(self, message: Message) -> None:
+        if self.is_replying or (message.role == "assistant" and not self._host.session):
+            self._report(RidgelineError("Stop the reply first." if self.is_replying else "Load a model first."))
+        elif message.role == "assistant":
+            self._ask(self.chats.current.messages[message.parent_id or ""])
+        else:
+            self._keep_draft()
+            self._editing = message, self._editing[1] if self._editing else self.composer.draft
+            self._show_draft(message)
+            self.composer.setFocus()
+            self._draw()
+
+    def _redo_last(self, role: str) -> None:
+        if said := [message for message in self.transcript.messages if message.role == role]:
+            self._redo(said[-1])
+
+    def _copy_last(self) -> None:
+        if self.transcript.messages:
+            QGuiApplication.clipboard().setText(self.transcript.messages[-1].text)
+
+    def _show_version(self, message: Message) -> None:
+        if self.chats.current is not self.chats.live:
+            self.chats.change(self._chat, leaf_id=self.chats.current.newest_leaf_under(message).id)
+
+    def _offer_room(self, turn: Turn) -> None:
+        session, order, conversation = self._host.session, self._host.order, turn.conversation
+        if not (session and order):
+            return
+        again = partial(self._ask, turn.question) if turn.question.id in conversation.messages else self.send
+
+        def enlarge(plan: Plan) -> None:
+            self.notice.hide()
+            self._host.load(replace(order, wishes=plan.wishes))
+            self._when_ready = again
+            self._draw()
+
+        def leave_out(count: int) -> None:
+            self.chats.change(conversation.chat, left_out=count)
+            again()
+
+        def offer(ways: tuple[Plan | None, int | None]) -> None:
+            larger, count = ways
+            steps: dict[str, Callable[[], object]] = {}
+            if larger and conversation is self.chats.current:
+                steps[f"Enlarge it to {larger.settings.slot_context:,}"] = partial(enlarge, larger)
+            if count and conversation is self.chats.current:
+                steps["Leave out the oldest"] = partial(leave_out, count)
+            reason = f"{turn.error or 'The context filled up in the middle of the reply.'}"
+            advice = "" if steps else " There is no room for a larger one: send less, or choose a smaller model."
+            self.notice.report(RidgelineError(reason + advice), steps or {"Dismiss": self.notice.hide})
+
+        task = Task(_ways_to_room(session, conversation, turn.question))
+        task.done.connect(offer)
+        task.failed.connect(self._report)
+
+    # Chats
+
+    def _delete(self, chat: Chat) -> None:
+        def undo() -> None:
+            self.chats.change(chat, deleted_s=None)
+            self.chats.open(chat)
+            self.notice.hide()
+
+        if self._turn and self._turn.conversation.chat.id == chat.id:
+            self._turn.stop()
+        self.chats.change(chat, deleted_s=time.time())
+        if chat.id == self._chat.id:
+            self.chats.open_new()
+        self.notice.report(RidgelineError(f"Deleted “{chat.title}”."), {"Undo": undo, "Dismiss": self.notice.hide})
+
+    def _show_chat(self, draft: Message | None) -> None:
+        self._editing = self._when_ready = None
+        self._show_draft(draft)
+        self.notice.hide()
+        self._draw()
 
     def _report(self, error: RidgelineError) -> None:
         self.notice.report(error, {"Dismiss": self.notice.hide})
 
-    def _show_model(self) -> None:
-        host, session = self._host, self._host.session
-        self.title.setText(host.order.title if host.order else "Chat")
-        self.warnings.show_text("\n".join(session.warnings) if session else "")
-        self._loading.setVisible(host.is_loading)
-        self._bar.set_fraction(0)
-        self.thinking.setVisible(bool(session and session.prompts.can_think))
-        self.thinking.setChecked(bool(session and sampling_for(session.plan).thinks))
-        self.notice.hide()
-        if isinstance(host.error, DoesNotFitError):
-            self.notice.report(host.error, {"Try again": host.reload, "Load anyway": lambda: host.reload(anyway=True)})
-        elif host.error:
-            self.notice.report(host.error, {"Reload": host.reload})
-        self._load_started_s = None
-        if self._sends_when_ready and not host.is_loading:
-            self._sends_when_ready = False
-            self.send()
-        self._show_state()
-
-    def _show_loading(self, event: Progress) -> None:
-        self._stage.setText(event.stage)
-        if event.fraction is not None:
-            self._bar.set_fraction(event.fraction)
-            self._load_started_s = self._load_started_s or time.monotonic()
-            if (elapsed_s := time.monotonic() - self._load_started_s) > 1 and event.fraction:
-                self._stage.setText(f"{event.stage}, {duration_text(elapsed_s * (1 / event.fraction - 1))} left")
-
-    def _show_state(self) -> None:
-        session = self._host.session
-        self._body.setCurrentWidget(self.transcript if self.transcript.views else self.welcome)
-        self.new_chat.setEnabled(bool(self.transcript.views))
+    def _draw(self) -> None:
+        self._draw_transcript()
+        self._body.setCurrentWidget(self.transcript if self.transcript.messages else self.welcome)
+        self._editing_note.setVisible(self._editing is not None)
+        self._left_out.setVisible(self._chat.left_out > 0)
+        self.left_out.setText(f"The model is not given the oldest {self._chat.left_out} messages.")
         self.composer.show_state(
-            can_send=session is not None or self._host.is_loading,
-            is_queued=self._sends_when_ready,
+            can_send=self._host.session is not None or self._host.is_loading,
+            is_queued=self._when_ready is not None,
             is_replying=self.is_replying,
-            sees_images=bool(session and session.info.sees_images),
         )
+
+    def _draw_transcript(self) -> None:
+        conversation, turn = self.chats.current, self._turn
+        live = turn if turn and turn.conversation is conversation else None
+        messages = live.messages if live else conversation.branch()
+        self.transcript.show_messages(conversation, messages, is_live=live is not None)
+        reply = turn.reply if turn else messages[-1] if messages else None
+        usage = reply.usage if reply and (turn or self._host.session or self._host.error) else None
+        self.transcript.waiting.show_text(_waiting_text(usage) if live and messages[-1] is live.question else "")
+        self.usage_changed.emit(usage)
+
+
+def _waiting_text(usage: Usage | None) -> str:
+    if usage and usage.cached_tokens < usage.read_tokens < usage.prompt_tokens:
+        return f"Reading the conversation… {100 * usage.read_tokens // usage.prompt_tokens} %"
+    return "Reading the conversation…"
+
+
+def _ways_to_room(
+    session: Session, conversation: Conversation, question: Message
+) -> Job[tuple[Plan | None, int | None]]:
+    larger = yield from full_context.larger_plan(session, conversation, question)
+    return larger, (yield from full_context.oldest_to_leave_out(session, conversation, question))

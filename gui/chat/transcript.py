@@ -1,20 +1,17 @@
-"""The conversation on screen."""
+"""The conversation on screen. Only its end is built at first; earlier messages come as the reader scrolls up."""
 
-from dataclasses import replace
+from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtWidgets import QFrame, QWidget
 
-from PySide6.QtCore import Qt
-from PySide6.QtGui import QGuiApplication, QImage, QPixmap
-from PySide6.QtWidgets import QFrame, QLabel, QWidget
-
+from core.chat.conversation import Conversation
 from core.chat.message import Message
-from core.chat.reply import ReplyDelta, usage_text
-from core.engine.protocol import Image, Usage
-from gui.chat.markdown import TextView
-from gui.shared.theme import XS, L, M
-from gui.shared.widgets import Button, Label, column, frame, row, scrolling
+from gui.chat.messages import MessageView, QuestionView, ReplyView
+from gui.shared.theme import L, M
+from gui.shared.widgets import Label, column, frame, row, scrolling
 
 COLUMN_PIXELS = 800
-_WAITING = "Reading the conversation…"
+MOST_VIEWS_WHILE_FOLLOWING = 24
+_MOST_VIEWS_ADDED_AT_ONCE = 4
 
 
 def centred(widget: QWidget) -> QFrame:
@@ -24,109 +21,102 @@ def centred(widget: QWidget) -> QFrame:
     return frame(layout)
 
 
-def thumbnail(image: Image, height: int) -> QLabel:
-    picture = QImage(image.rgb, image.width, image.height, 3 * image.width, QImage.Format.Format_RGB888)
-    label = QLabel()
-    scale = label.devicePixelRatio()
-    bounds = round(3 * height * scale), round(height * scale)
-    pixmap = QPixmap.fromImage(
-        picture.scaled(*bounds, Qt.AspectRatioMode.KeepAspectRatio, Qt.TransformationMode.SmoothTransformation)
-    )
-    pixmap.setDevicePixelRatio(scale)
-    label.setPixmap(pixmap)
-    label.setAccessibleName("Attached image")
-    return label
-
-
-class QuestionView(QFrame):
-    def __init__(self, message: Message) -> None:
-        super().__init__()
-        self.message = message
-        self.setProperty("role", "bubble")
-        text = TextView("Your message", is_markdown=False)
-        text.show_text(message.text)
-        images = [row(*(thumbnail(image, 96) for image in message.images), None)] if message.images else []
-        self.setLayout(column(*images, text, margin=M))
-
-
-class ReplyView(QFrame):
-    def __init__(self, model_title: str) -> None:
-        super().__init__()
-        self.message = Message("assistant", "")
-        self.toggle = Button("Reasoning", self._fold, "link", "caret-right")
-        self.toggle.setCheckable(True)
-        self.reasoning = TextView("Reasoning", is_markdown=False)
-        self.text = TextView("Reply", is_markdown=True)
-        self.footer = Label(_WAITING, "caption", wraps=True)
-        self.copy = Button("", self._copy, "link", "copy", "Copy the reply")
-        footer = row(self.footer, self.copy)
-        footer.setStretch(0, 1)
-        layout = column(
-            Label(model_title, "kicker"), row(self.toggle, None), self.reasoning, self.text, footer, spacing=XS
-        )
-        layout.setContentsMargins(M, 0, M, 0)
-        self.setLayout(layout)
-        self.copy.hide()
-        self.draw()
-
-    def extend(self, delta: ReplyDelta) -> None:
-        self.message = replace(
-            self.message, text=self.message.text + delta.text, reasoning=self.message.reasoning + delta.reasoning
-        )
-
-    def conclude(self, usage: Usage | None, note: str) -> None:
-        self.draw()
-        self.footer.show_text(" · ".join(filter(None, [usage_text(usage) if usage else "", note])))
-        self.copy.setVisible(bool(self.message.text))
-
-    def draw(self) -> None:
-        is_open = self.toggle.isChecked()
-        self.toggle.setVisible(bool(self.message.reasoning))
-        self.reasoning.setVisible(is_open)
-        self.reasoning.show_text(self.message.reasoning if is_open else "")
-        if self.message.reasoning or self.message.text:
-            self.footer.setVisible(self.footer.text() != _WAITING)
-        self.text.setVisible(bool(self.message.text))
-        self.text.show_text(self.message.text)
-
-    def _fold(self) -> None:
-        self.toggle.relabel("Reasoning", "caret-down" if self.toggle.isChecked() else "caret-right")
-        self.draw()
-
-    def _copy(self) -> None:
-        QGuiApplication.clipboard().setText(self.message.text)
-
-
 class Transcript(QWidget):
+    redone = Signal(Message)
+    version_chosen = Signal(Message)
+
     def __init__(self) -> None:
         super().__init__()
-        self.views: list[QuestionView | ReplyView] = []
-        self._views = column(spacing=L)
-        area = scrolling(column(centred(frame(self._views)), None, margin=L))
-        self.setLayout(column(area))
-        self._bar = area.verticalScrollBar()
+        self.views: list[MessageView] = []
+        self.messages: list[Message] = []
+        self._conversation = Conversation()
+        self._first = 0
         self._is_following = True
-        self._bar.valueChanged.connect(self._note_position)
-        self._bar.rangeChanged.connect(self._follow)
+        self._anchor: tuple[MessageView, int] | None = None
+        self._views = column(spacing=M)
+        self.waiting = Label(role="muted")
+        self.waiting.setContentsMargins(M, 0, 0, 0)
+        area = scrolling(column(centred(frame(column(self._views, self.waiting))), None, margin=L))
+        area.setAccessibleName("Conversation")
+        area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setLayout(column(area))
+        self.bar = area.verticalScrollBar()
+        self.bar.actionTriggered.connect(self._note_position)
+        self.bar.valueChanged.connect(self._note_position)
+        self.bar.rangeChanged.connect(self._keep_position)
+        self._filling = QTimer(self, singleShot=True, interval=1)
+        self._filling.timeout.connect(self._add_earlier)
 
     @property
-    def messages(self) -> list[Message]:
-        return [view.message for view in self.views]
+    def is_filling(self) -> bool:
+        return self._filling.isActive()
 
-    def add(self, view: QuestionView | ReplyView) -> None:
-        self.views.append(view)
-        self._views.addWidget(view)
+    def follow(self) -> None:
         self._is_following = True
+        self._keep_position()
 
-    def truncate(self, count: int) -> None:
-        while len(self.views) > count:
-            view = self.views.pop()
-            view.hide()
-            view.deleteLater()
+    def show_messages(self, conversation: Conversation, messages: list[Message], *, is_live: bool) -> None:
+        """With `is_live`, the last one is still being written."""
+        kept = 0
+        for view, message in zip(self.views, messages[self._first :], strict=False):
+            if view.message.id != message.id:
+                break
+            kept += 1
+        if (
+            not 0 <= len(messages) - self._first - kept <= _MOST_VIEWS_ADDED_AT_ONCE
+            or conversation is not self._conversation
+        ):
+            kept, self._first, self._is_following = 0, max(len(messages) - 1, 0), True
+        self._conversation, self.messages = conversation, messages
+        while len(self.views) > kept:
+            self._remove(-1)
+        for message in messages[self._first + kept :]:
+            self._insert(len(self.views), message)
+        for view, message in zip(self.views, messages[self._first :], strict=True):
+            view.show_message(message, is_live=is_live and message is messages[-1])
+        while self._is_following and len(self.views) > MOST_VIEWS_WHILE_FOLLOWING:
+            self._remove(0)
+            self._first += 1
+        if kept < len(self.views):
+            self._filling.start()
 
-    def _note_position(self, value: int) -> None:
-        self._is_following = value >= self._bar.maximum() - M
+    def _add_earlier(self) -> None:
+        if (
+            self._first
+            and self.bar.value() < self.height()
+            and not (self._is_following and len(self.views) >= MOST_VIEWS_WHILE_FOLLOWING)
+        ):
+            self._first -= 1
+            self._insert(0, self.messages[self._first]).show_message(self.messages[self._first], is_live=False)
+            self._filling.start()
 
-    def _follow(self) -> None:
+    def _insert(self, index: int, message: Message) -> MessageView:
+        versions = self._conversation.versions_of(message)
+        view = (QuestionView if message.role == "user" else ReplyView)(message, versions)
+        view.redone.connect(self.redone)
+        view.version_chosen.connect(self.version_chosen)
+        self.views.insert(index, view)
+        self._views.insertWidget(index, view)
+        return view
+
+    def _remove(self, index: int) -> None:
+        view = self.views.pop(index)
+        if self._anchor and self._anchor[0] is view:
+            self._anchor = None
+        view.hide()
+        view.deleteLater()
+
+    def _note_position(self) -> None:
+        position = self.bar.sliderPosition()
+        self._is_following = position >= self.bar.maximum() - M
+        top = next((view for view in self.views if view.isVisible() and view.geometry().bottom() > position), None)
+        self._anchor = (top, position - top.y()) if top else None
+        if self._first and position < self.height():
+            self._filling.start()
+
+    def _keep_position(self) -> None:
+        """Growth above the reader must not move what they are reading."""
         if self._is_following:
-            self._bar.setValue(self._bar.maximum())
+            self.bar.setValue(self.bar.maximum())
+        elif self._anchor:
+            self.bar.setValue(self._anchor[0].y() + self._anchor[1])

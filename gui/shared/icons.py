@@ -39,6 +39,7 @@ def _font() -> tuple[str, dict[str, str]]:
     )
 
 
+@cache
 def _glyph(name: str, color: str, aspect: float) -> QPixmap:
     family, code_points = _font()
     font = QFont(family)

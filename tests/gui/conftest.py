@@ -1,8 +1,13 @@
+from functools import partial
+
 import pytest
 from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QPushButton
 
 from gui import application
+from gui.shared.host import Order
 from gui.window import MainWindow
+from tests.support.machines import flags
 
 PATIENCE_MS = 90_000
 
@@ -22,7 +27,7 @@ class Driver:
 
     def press(self, text, within=None):
         def matches():
-            buttons = (within or self.window).findChildren(type(self.window.chat.new_chat))
+            buttons = (within or self.window).findChildren(QPushButton)
             return [button for button in buttons if button.text() == text and button.isVisible()]
 
         self.wait(matches)
@@ -38,13 +43,25 @@ class Driver:
         assert self.window.host.error is None
 
     def ask(self, text):
-        self.enter(self.window.chat.composer.editor, text)
+        """Returns the reply's view, once it has something to show."""
+        chat = self.window.chat
+        self.enter(chat.composer.editor, text)
+        self.wait(lambda: chat.transcript.views[-1].message.role == "assistant")
+        return chat.transcript.views[-1]
+
+    def wait_for_the_reply(self):
+        self.wait(lambda: not self.window.chat.is_replying)
         return self.window.chat.transcript.views[-1]
 
     def answer_to(self, text):
-        reply = self.ask(text)
-        self.wait(lambda: not self.window.chat.is_replying)
-        return reply.text.toPlainText()
+        self.ask(text)
+        return self.wait_for_the_reply().text.plain_text()
+
+    def load(self, path, text="-c 65536 --ignore-eos -rea off"):
+        self.window.host.load(Order(str(path), "tiny", flags(text, vision=True)))
+        self.window.show_page(self.window.chat)
+        self.wait_for_the_model()
+        return self.window.chat
 
 
 @pytest.fixture(scope="session")
@@ -59,9 +76,15 @@ def window(themed, qtbot, home):
     opened.resize(1280, 720)
     opened.show()
     qtbot.waitUntil(lambda: opened.choose.choice.found is not None, timeout=PATIENCE_MS)
-    return opened
+    yield opened
+    opened.chat.chats.close()
 
 
 @pytest.fixture
 def user(qtbot, window):
     return Driver(qtbot, window)
+
+
+@pytest.fixture
+def load(user, random_model):
+    return partial(user.load, random_model("tiny-moe"))

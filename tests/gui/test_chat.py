@@ -1,25 +1,12 @@
 import psutil
-import pytest
-from PIL import Image
-from PySide6.QtCore import Qt, QUrl
-from PySide6.QtGui import QDesktopServices
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QGuiApplication, QInputMethodEvent
 
 from core.hardware.machine import Gpu
 from core.hardware.sensors import Reading
 from core.units import GIB
-from gui.chat.markdown import TextView
 from gui.shared.host import Order
 from tests.support.machines import flags
-
-
-@pytest.fixture
-def load(user, window, random_model):
-    def loaded(text="-c 65536 --ignore-eos"):
-        window.downloads.fetch(Order(str(random_model("tiny-moe")), "tiny", flags(text)))
-        user.wait_for_the_model()
-        return window.chat
-
-    return loaded
 
 
 def test_without_a_model_it_says_what_to_do(user, window):
@@ -32,15 +19,16 @@ def test_without_a_model_it_says_what_to_do(user, window):
 def test_streaming_stop_and_new_chat(user, window, load):
     chat = load()
     reply = user.ask("Go on for ever")
-    user.wait(reply.text.toPlainText)
-    first = reply.text.toPlainText()
-    user.wait(lambda: len(reply.text.toPlainText()) > len(first))
+    user.wait(reply.text.plain_text)
+    first = reply.text.plain_text()
+    user.wait(lambda: len(reply.text.plain_text()) > len(first))
     user.click(chat.composer.stop)
     user.wait(lambda: not chat.is_replying)
-    assert reply.footer.text().endswith("Stopped.")
+    assert reply.footer.text().startswith("Stopped · ")
 
     user.ask("Again")
-    user.click(chat.new_chat)
+    user.click(chat.sidebar.new_chat)
+    user.click(chat.composer.stop)
     user.wait(lambda: not chat.is_replying)
     assert (chat.welcome.isVisible(), window.gauges.context.value.text()) == (True, "0 / 65,536")
 
@@ -48,21 +36,21 @@ def test_streaming_stop_and_new_chat(user, window, load):
 def test_a_killed_engine_leaves_the_text_a_reason_and_reload(user, window, load):
     chat = load()
     reply = user.ask("Go on for ever")
-    user.wait(reply.text.toPlainText)
+    user.wait(reply.text.plain_text)
     psutil.Process(window.host.session.engine.pid).kill()
-    user.wait(chat.notice.isVisible)
-    assert chat.notice.message.text().startswith("The engine")
-    assert (bool(reply.text.toPlainText()), reply.footer.text().endswith("Interrupted.")) == (True, True)
+    user.wait(lambda: chat.banners.model.isVisible() and not chat.is_replying)
+    assert chat.banners.model.message.text().startswith("The engine")
+    assert (bool(reply.text.plain_text()), reply.footer.text().startswith("Interrupted")) == (True, True)
 
     user.press("Reload")
     user.wait_for_the_model()
-    assert not chat.notice.isVisible()
-    user.wait(user.ask("More").text.toPlainText)
-    assert len(chat.transcript.views) == 4
+    assert not chat.banners.model.isVisible()
+    user.wait(user.ask("More").text.plain_text)
+    assert len(chat.transcript.messages) == 4
 
 
 def test_a_message_sent_while_loading_waits_for_the_model(user, window, random_model):
-    window.host.load(Order(str(random_model("tiny-moe")), "tiny", flags("-c 512 -n 8 --ignore-eos")))
+    window.host.load(Order(str(random_model("tiny-moe")), "tiny", flags("-c 512 -n 8 --ignore-eos -rea off")))
     user.enter(window.chat.composer.editor, "Early")
     assert window.chat.transcript.views == []
     user.wait(lambda: window.chat.transcript.views and not window.chat.is_replying)
@@ -75,7 +63,7 @@ def test_a_message_sent_while_loading_waits_for_the_model(user, window, random_m
 def test_an_engine_killed_while_idle_is_noticed(user, window, load):
     chat = load()
     psutil.Process(window.host.session.engine.pid).kill()
-    user.wait(chat.notice.isVisible)
+    user.wait(chat.banners.model.isVisible)
     assert window.gauges.model.title.text() == "MODEL · STOPPED"
 
 
@@ -89,33 +77,6 @@ def test_only_the_last_of_several_orders_is_left_running(user, window, random_mo
     user.wait(lambda: sum(worker.is_running() for worker in workers) == 1)
 
 
-def test_a_message_too_long_for_the_context_goes_back_to_the_editor(user, load):
-    chat = load("-c 256")
-    user.ask("x" * 300)
-    user.wait(chat.notice.isVisible)
-    assert "the context holds 256" in chat.notice.message.text()
-    assert (chat.composer.draft.text, chat.transcript.views) == ("x" * 300, [])
-
-
-def test_reasoning_is_folded_away(user, load):
-    chat = load("-c 512 -n 30 --ignore-eos --reasoning-budget 10")
-    user.click(chat.thinking)
-    assert user.answer_to("Think")
-    reply = chat.transcript.views[-1]
-    assert not reply.reasoning.isVisible()
-    user.click(reply.toggle)
-    assert reply.reasoning.toPlainText().split() == reply.message.reasoning.split() != []
-
-
-def test_the_vision_starter_sees_an_attached_image(user, window, installed_starters, tmp_path):
-    Image.new("RGB", (99, 99), "green").save(tmp_path / "green.png")
-    user.press("Vision starter")
-    user.wait_for_the_model()
-    window.chat.composer.attach_file(tmp_path / "green.png")
-    user.wait(lambda: window.chat.composer.draft.images)
-    assert "green" in user.answer_to("What colour is this image?").lower()
-
-
 def test_the_vram_gauge(window):
     def shown(*gpus):
         window.gauges.show_reading(Reading(32 * GIB, 8 * GIB, gpus))
@@ -127,23 +88,70 @@ def test_the_vram_gauge(window):
     assert shown(integrated, Gpu("A", 16 * GIB, 4 * GIB), Gpu("B", 8 * GIB)) == ["12.0 / 16.0 GiB", "Not reported"]
 
 
-def test_markdown_is_rendered_and_stays_text(themed, qtbot, tmp_path, monkeypatch):
-    view, opened = TextView("Reply", is_markdown=True), []
-    qtbot.addWidget(view)
-    view.show_text(f"**Bold**\n\n```python\nx = 1 < 2\n```\n\n![secret]({tmp_path}/a.png) <img src='{tmp_path}/a.png'>")
-    assert view.toPlainText().split()[:6] == ["Bold", "x", "=", "1", "<", "2"]
-    assert "<img src=" in view.toPlainText()
-    assert not any(text_format.isImageFormat() for text_format in view.document().allFormats())
+def test_a_full_context_keeps_the_draft_and_offers_both_ways_out(user, window, load):
+    chat = load("-c 256 -n 4 --ignore-eos -rea off")
+    user.answer_to("x" * 120)
+    user.enter(chat.composer.editor, "y" * 120)
+    user.wait(chat.notice.isVisible)
+    assert "the context holds 256" in chat.notice.message.text()
+    assert (chat.composer.draft.text, len(chat.transcript.messages)) == ("y" * 120, 2)
+    user.press("Leave out the oldest")
+    assert user.wait_for_the_reply().message.usage.prompt_tokens < 200
+    assert (chat.left_out.isVisible(), len(chat.transcript.messages), chat.composer.draft.text) == (True, 4, "")
 
-    monkeypatch.setattr(QDesktopServices, "openUrl", opened.append)
-    for address in (f"file://{tmp_path}", "https://example.org"):
-        view.anchorClicked.emit(QUrl(address))
-    assert opened == [QUrl("https://example.org")]
+    user.press("Bring them back")
+    user.enter(chat.composer.editor, "z")
+    user.press("Enlarge it to 1,024")
+    user.wait(lambda: len(chat.transcript.messages) == 6)
+    assert user.wait_for_the_reply().message.usage.prompt_tokens > 256
 
 
-def test_shift_enter_starts_a_new_line(qtbot, load):
+def test_the_thinking_switch_its_budget_and_the_system_prompt(user, qtbot, load):
+    chat = load("-c 512 -n 30 --ignore-eos -rea off")
+    user.click(chat.header.thinking)
+    user.click(chat.header.instructions)
+    qtbot.keyClicks(chat.header.budget, "10")
+    qtbot.keyClicks(chat.header.system_prompt, "s" * 100)
+    assert user.answer_to("Think")
+    reply = chat.transcript.views[-1]
+    assert (reply.reasoning.isVisible(), reply.toggle.text()[:11]) == (False, "Thought for")
+    assert reply.message.usage.prompt_tokens > 100
+    user.click(reply.toggle)
+    assert reply.reasoning.plain_text().split() == reply.message.reasoning.split() != []
+
+    user.click(chat.sidebar.new_chat)
+    assert (chat.header.thinking.isChecked(), chat.header.system_prompt.toPlainText()) == (False, "")
+
+
+def test_edit_and_regenerate_keep_the_branches(user, qtbot, load):
+    chat = load("-c 2048 -n 8 --ignore-eos -rea off")
+    user.answer_to("First")
+    first_reply = user.answer_to("Second")
+    user.click(chat.transcript.views[-1].redo)
+    assert user.wait_for_the_reply().text.plain_text() != first_reply
+
+    qtbot.keyClicks(chat.composer.editor, "A draft")
+    user.click(chat.transcript.views[-2].redo)
+    assert chat.composer.draft.text == "Second"
+    user.answer_to("Changed")
+    assert [message.text for message in chat.transcript.messages[::2]] == ["First", "Changed"]
+    assert chat.composer.draft.text == "A draft"
+
+    user.click(chat.transcript.views[-2].steps[0])
+    user.click(chat.transcript.views[-1].steps[0])
+    user.click(chat.transcript.views[-1].copy)
+    assert chat.transcript.messages[2].text == "Second"
+    assert QGuiApplication.clipboard().text().split() == first_reply.split()
+
+
+def test_the_keys_of_the_editor(qtbot, load):
     chat = load()
-    qtbot.keyClicks(chat.composer.editor, "one")
-    qtbot.keyClick(chat.composer.editor, Qt.Key.Key_Return, Qt.KeyboardModifier.ShiftModifier)
-    qtbot.keyClicks(chat.composer.editor, "two")
-    assert (chat.composer.draft.text, chat.is_replying) == ("one\ntwo", False)
+    editor = chat.composer.editor
+    qtbot.keyClicks(editor, "one")
+    qtbot.keyClick(editor, Qt.Key.Key_Return, Qt.KeyboardModifier.ShiftModifier)
+    QGuiApplication.sendEvent(editor, QInputMethodEvent("nihao", []))
+    qtbot.keyClick(editor, Qt.Key.Key_Return)
+    committed = QInputMethodEvent()
+    committed.setCommitString("你好")
+    QGuiApplication.sendEvent(editor, committed)
+    assert (chat.composer.draft.text, chat.is_replying) == ("one\n你好", False)

@@ -81,4 +81,4 @@ def test_the_starter_chats_while_a_large_download_runs(user, window, hub, publis
 
     hub.bytes_per_s = None
     user.wait(lambda: window.host.session and window.host.session.plan.file.model == published_pick.file.model)
-    assert len(window.chat.transcript.views) == 2
+    assert len(window.chat.transcript.messages) == 2

@@ -1,19 +1,23 @@
 import queue
+import time
 from typing import Any
 
 from core.child import connect_to_parent
 from core.engine.protocol import Cancel
 
+IDLE_S = 10
+"""Saving a long conversation's state holds the engine up, so it waits for a lull."""
+
 
 def main() -> None:
-    commands: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
+    commands: queue.SimpleQueue[tuple[int, Any, float]] = queue.SimpleQueue()
     cancelled: set[int] = set()
 
     def receive(message: tuple[int, Any]) -> None:
         # Noted here, on the listening thread, so that a decode in progress can see it.
         if isinstance(message[1], Cancel):
             cancelled.add(message[0])
-        commands.put(message)
+        commands.put((*message, time.perf_counter()))
 
     send = connect_to_parent(receive)
     # Only now: loading llama.cpp can print, crash or hang in a driver.
@@ -22,7 +26,10 @@ def main() -> None:
     dispatcher = Dispatcher(send, cancelled)
     while True:
         while not (dispatcher.is_generating and commands.empty()):
-            dispatcher.handle(*commands.get())
+            try:
+                dispatcher.handle(*commands.get(timeout=IDLE_S))
+            except queue.Empty:
+                dispatcher.save_states()
         dispatcher.step()
 
 

@@ -1,5 +1,6 @@
 """A model's working memory: the cache, the compute buffers and the batch."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from ctypes import c_void_p
@@ -12,6 +13,7 @@ from core.settings import Settings
 
 _FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
 _GGML_TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, "q8_0": 8, "iq4_nl": 20, "bf16": 30}
+_STATE_SHAPING_SETTINGS = ("cache_type_k", "cache_type_v", "flash_attn", "parallel")
 
 
 class Context(AbstractContextManager["Context"]):
@@ -36,6 +38,11 @@ class Context(AbstractContextManager["Context"]):
         self.handle = handle
         self.model = model
         self.settings = settings
+        shaping = [getattr(settings, name) for name in _STATE_SHAPING_SETTINGS]
+        self.state_key = hashlib.sha256(repr((llama_cpp.__version__, model.identity, shaping)).encode()).hexdigest()[
+            :32
+        ]
+        """Equal between contexts that can take each other's saved state."""
         self.slot_cells: int = llama_cpp.llama_n_ctx_seq(handle)
         # A whole batch lets several GPUs work as a pipeline. Otherwise small steps show progress sooner.
         step = llama_cpp.llama_n_batch if len(settings.device_names) > 1 else llama_cpp.llama_n_ubatch

@@ -4,6 +4,7 @@ from collections import deque
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
+from core.engine.worker import shelves
 from core.engine.worker.context import Context
 from core.engine.worker.projector import Tile
 from core.engine.worker.request import Request
@@ -23,9 +24,12 @@ class _Share(NamedTuple):
 class Decoder:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._slots = [Slot(context, sequence) for sequence in range(context.settings.parallel)]
+        self._slots = [
+            Slot(context, sequence, shelves.save_checkpoint) for sequence in range(context.settings.parallel)
+        ]
         self._running: dict[Slot, Request] = {}
         self._waiting: deque[Request] = deque()
+        self._unsaved: set[Slot] = set()
 
     @property
     def is_busy(self) -> bool:
@@ -39,10 +43,9 @@ class Decoder:
         if status:
             raise _decode_error(status)
 
-    def idle_slot(self, index: int) -> Slot:
-        if self._slots[index] in self._running:
-            raise EngineError("That slot is in the middle of a reply.")
-        return self._slots[index]
+    def save_idle_slots(self) -> None:
+        for slot in self._unsaved - self._running.keys():
+            self._save(slot)
 
     def submit(self, request: Request) -> None:
         self._waiting.append(request)
@@ -57,8 +60,12 @@ class Decoder:
         self._admit_waiting()
         for slot, request in self._running.items():
             if isinstance(tile := request.items[len(slot.items)], Tile):
-                assert self.context.model.projector
-                status = self.context.model.projector.evaluate(tile, self.context.handle, slot.sequence, slot.position)
+                projector = self.context.model.projector
+                assert projector
+                with self.context.abortable(request.is_cancelled):
+                    status = projector.evaluate(
+                        tile, self.context.handle, slot.sequence, slot.position, request.is_cancelled
+                    )
                 self._settle([_Share(slot, request, 1)], status)
                 return
         if shares := self._fill_batch():
@@ -75,13 +82,33 @@ class Decoder:
         return [*self._running.values(), *self._waiting]
 
     def _admit_waiting(self) -> None:
-        while self._waiting and len(self._running) < len(self._slots):
-            request = self._waiting.popleft()
-            free = (slot for slot in self._slots if slot not in self._running)
-            slot = max(free, key=lambda slot: slot.shared_length(request.items))
-            request.begin(slot)
-            if not request.is_over:
-                self._running[slot] = request
+        for request in list(self._waiting):
+            if len(self._running) == len(self._slots):
+                return
+            # One conversation's requests take turns, so that each finds what the last one read.
+            if not request.shelf or all(request.shelf != other.shelf for other in self._running.values()):
+                self._waiting.remove(request)
+                self._begin(request)
+
+    def _begin(self, request: Request) -> None:
+        slot = max(
+            (slot for slot in self._slots if slot not in self._running),
+            key=lambda slot: (slot.shelf == request.shelf, not slot.shelf, request.reusable_length(slot)),
+        )
+        if slot.shelf != request.shelf:
+            self._save(slot)
+            slot.shelf = request.shelf
+            shelves.restore(slot, request.items)
+        shelves.recall_checkpoint(slot, request.reusable_length(slot))
+        self._unsaved.add(slot)
+        request.begin(slot)
+        if not request.is_over:
+            self._running[slot] = request
+
+    def _save(self, slot: Slot) -> None:
+        if slot in self._unsaved:
+            self._unsaved.remove(slot)
+            shelves.save(slot)
 
     def _fill_batch(self) -> list[_Share]:
         # Every request gets one token, and prompts share the rest. Ascending sequence ids decode fastest.

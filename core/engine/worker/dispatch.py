@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from core.engine import protocol
-from core.engine.worker import backend, log, state_file
+from core.engine.worker import backend, log
 from core.engine.worker.context import Context
 from core.engine.worker.decoder import Decoder
 from core.engine.worker.model import Model
 from core.engine.worker.request import Request
+from core.engine.worker.slot import cells_of
+from core.engine.worker.tokenizing import tokenize
 from core.errors import EngineError, explain
 from core.jobs import Progress
 
@@ -28,7 +30,11 @@ class Dispatcher:
     def step(self) -> None:
         self._open_decoder().step()
 
-    def handle(self, request_id: int, command: object) -> None:
+    def save_states(self) -> None:
+        if self._decoder:
+            self._decoder.save_idle_slots()
+
+    def handle(self, request_id: int, command: object, received_s: float) -> None:
         def reply(message: object) -> None:
             self._send((request_id, message))
 
@@ -40,7 +46,9 @@ class Dispatcher:
                     self._cancelled.discard(request_id)
                 case protocol.Generate():
                     decoder = self._open_decoder()
-                    decoder.submit(Request(command, decoder.context, reply, lambda: request_id in self._cancelled))
+                    decoder.submit(
+                        Request(command, received_s, decoder.context, reply, lambda: request_id in self._cancelled)
+                    )
                 case _:
                     reply(protocol.Done(self._carry_out(command, reply)))
         except Exception as error:
@@ -64,10 +72,10 @@ class Dispatcher:
                 self._decoder = Decoder(Context(self._model, settings))
                 self._decoder.warm_up()
                 return log.allocation(self._model.log_text + self._decoder.context.log_text, backend.device_names())
-            case protocol.SaveState(path, slot):
-                return state_file.save(self._open_decoder().idle_slot(slot), path)
-            case protocol.RestoreState(path, slot):
-                return state_file.restore(self._open_decoder().idle_slot(slot), path)
+            case protocol.CountTokens(prompt):
+                return cells_of(tokenize(prompt, self._open_decoder().context.model).items)
+            case protocol.SaveStates():
+                return self.save_states()
         raise TypeError(f"not a command: {command!r}")
 
     def _open_decoder(self) -> Decoder:

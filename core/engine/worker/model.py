@@ -29,7 +29,6 @@ class Model(AbstractContextManager["Model"]):
         *,
         dry_run: bool = False,
     ) -> None:
-        self.files = [path, projector_path] if projector_path else [path]
         devices = backend.device_handles(settings.device_names, settings.rpc_servers)
         parameters = self._parameters(settings, devices, on_progress, dry_run)
         with log.captured() as output:
@@ -40,10 +39,12 @@ class Model(AbstractContextManager["Model"]):
         self.handle = handle
         self.vocabulary = Vocabulary(handle)
         self.projector: Projector | None = None
+        self.identity = _identity(path)
         try:
             if projector_path:
                 device = devices[0] if devices and settings.mmproj_offload else None
                 self.projector = Projector(projector_path, handle, device, settings.threads)
+                self.identity += _identity(projector_path)
         except Exception:
             self.close()
             raise
@@ -98,3 +99,8 @@ class Model(AbstractContextManager["Model"]):
         parameters.no_alloc = dry_run
         parameters.progress_callback = llama_cpp.llama_progress_callback(report)
         return parameters
+
+
+def _identity(path: Path) -> str:
+    status = path.stat()
+    return repr((path.resolve(), status.st_size, status.st_mtime_ns))

@@ -2,7 +2,9 @@
 
 import ctypes
 import hashlib
+import itertools
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,9 @@ from llama_cpp import mtmd_cpp
 
 from core.engine.protocol import Image
 from core.engine.worker import log
+
+_ABORTED = 2
+_OPERATIONS_BETWEEN_LOOKS = 4
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,10 @@ class Projector:
         parameters.print_timings = False
         # On a GPU this reserves the compute buffer now, so that the first image cannot run out of memory.
         parameters.warmup = device is not None
+        self._should_abort: Callable[[], bool] = lambda: False
+        self._operations = itertools.count()
+        if device is None:  # A GPU is done before anyone reaches for Stop.
+            parameters.cb_eval = self._callback = llama_cpp.ggml_backend_sched_eval_callback(self._between_operations)
         with log.captured() as output:
             handle = mtmd_cpp.mtmd_init_from_file(str(path).encode(), model, parameters)
         if not handle:
@@ -63,17 +72,30 @@ class Projector:
             mtmd_cpp.mtmd_input_chunks_free(chunks)
             mtmd_cpp.mtmd_bitmap_free(bitmap)
 
-    def evaluate(self, tile: Tile, context: llama_cpp.llama_context_p, sequence: int, position: int) -> int:
+    def evaluate(
+        self,
+        tile: Tile,
+        context: llama_cpp.llama_context_p,
+        sequence: int,
+        position: int,
+        should_abort: Callable[[], bool],
+    ) -> int:
         """Encode a tile into a sequence. Returns llama.cpp's status."""
+        self._should_abort = should_abort
         batch_size = llama_cpp.llama_n_batch(context)
         new_position = ctypes.pointer(llama_cpp.llama_pos())
         status: int = mtmd_cpp.mtmd_helper_eval_chunk_single(
             self._handle, context, tile.chunk, position, sequence, batch_size, False, new_position
         )
-        return status
+        # An encoder that was cut short reports success.
+        return _ABORTED if should_abort() else status
 
     def close(self) -> None:
         mtmd_cpp.mtmd_free(self._handle)
+
+    def _between_operations(self, tensor: int, is_asking: bool, _: int) -> bool:
+        """ggml asks whether to pause after each operation, and at a pause whether to go on."""
+        return next(self._operations) % _OPERATIONS_BETWEEN_LOOKS == 0 if is_asking else not self._should_abort()
 
 
 def _items(chunk: Any, key: str) -> list[int | Tile]:

@@ -2,44 +2,54 @@
 
 import codecs
 import itertools
+import math
 import time
 from collections.abc import Callable
 
-from core.engine.protocol import THINK_CLOSE, Checkpoint, Completion, Done, Ending, Generate, Image, Streamed, Usage
+from core.engine.protocol import THINK_CLOSE, Completion, Done, Ending, Generate, Streamed, Usage
 from core.engine.worker.context import Context
 from core.engine.worker.sampler import Sampler
-from core.engine.worker.slot import Item, Slot, cells_of
+from core.engine.worker.slot import Slot, cells_of, shared_length
+from core.engine.worker.tokenizing import tokenize
 from core.errors import ContextFullError, EngineError, RidgelineError
 
 FLUSH_S = 0.06
 """Tokens closer together than this travel in one message, to leave the CPU to the engine."""
+READING_AT_RISK_S = 2
+"""A stopped prompt falls back to its last checkpoint, so a long one takes them this often."""
 
 
 class Request:
     def __init__(
-        self, command: Generate, context: Context, reply: Callable[[object], None], is_cancelled: Callable[[], bool]
+        self,
+        command: Generate,
+        received_s: float,
+        context: Context,
+        reply: Callable[[object], None],
+        is_cancelled: Callable[[], bool],
     ) -> None:
+        self.shelf = command.shelf
         self.is_cancelled = is_cancelled
         self.is_over = False
         self._reply = reply
         self._context = context
         self._sampling = command.sampling
         self._in_reasoning = command.starts_in_reasoning
-        self._received_s = time.perf_counter()
+        self._received_s = received_s
+        self._guarded_at_s = -math.inf
         self._first_token_at_s = self._last_token_at_s = self._flushed_at_s = 0.0
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._unsent = ""
         self._generated = self._cached = self._read = 0
 
-        self.items: list[Item] = []
-        """The prompt, then the reply so far. The slot holds a prefix of these."""
-        self._checkpoint_at = 0
-        self._tokenize(command)
+        # The prompt, then the reply so far. The slot holds a prefix of these.
+        self.items, self._checkpoints_at = tokenize(command.prompt, context.model)
+        if not self.items or not isinstance(self.items[-1], int):
+            raise EngineError("A prompt must end in text.")
         self._prompt_cells = cells_of(self.items)
         if self._prompt_cells >= context.slot_cells:
             raise ContextFullError(
-                f"The conversation takes {self._prompt_cells:,} tokens and the context holds {context.slot_cells:,}. "
-                "Start a new chat, or load the model with a larger context."
+                f"The conversation takes {self._prompt_cells:,} tokens and the context holds {context.slot_cells:,}."
             )
         self._sampler = Sampler(command.sampling, context)
 
@@ -47,20 +57,20 @@ class Request:
     def is_reading(self) -> bool:
         return self._read < self._prompt_cells
 
+    def reusable_length(self, slot: Slot) -> int:
+        # To generate, the last token is evaluated even if it is cached: its logits are not.
+        return min(shared_length(slot.items, self.items), len(self.items) - bool(self._sampling.n_predict))
+
     def begin(self, slot: Slot) -> None:
-        # The last token is evaluated even if it is cached: its logits are not.
-        shared = min(slot.shared_length(self.items), len(self.items) - 1)
-        if shared < len(slot.items):
+        if (shared := self.reusable_length(slot)) < len(slot.items):
             slot.rewind(shared)
         self._cached = self._read = cells_of(slot.items)
-        self._flush()
-        if self._sampling.n_predict == 0:
-            self.end("limit")
+        self.evaluated(slot, 0, -1)
 
     def next_tokens(self, slot: Slot, most: int) -> list[int]:
-        """What to evaluate next, up to the checkpoint or the next image. Empty if an image is next."""
+        """What to evaluate next, up to a checkpoint or the next image. Empty if an image is next."""
         start = len(slot.items)
-        stop = min(start + most, self._checkpoint_at) if start < self._checkpoint_at else start + most
+        stop = min([start + most, *(at for at in self._checkpoints_at if at > start)])
         run = itertools.takewhile(lambda item: isinstance(item, int), self.items[start:stop])
         return [item for item in run if isinstance(item, int)]
 
@@ -68,14 +78,20 @@ class Request:
         """The next `count` items are now in the cache."""
         added = self.items[len(slot.items) : len(slot.items) + count]
         slot.record(added)
-        if len(slot.items) == self._checkpoint_at:
-            slot.checkpoint()
         if self.is_reading:
             self._read += cells_of(added)
-        if len(slot.items) == len(self.items):
-            self._accept(self._sampler.sample(batch_index))
-        else:
+        if len(slot.items) in self._checkpoints_at:
+            slot.checkpoint()
+            self._guarded_at_s = time.perf_counter()
+        elif self.is_reading and time.perf_counter() - self._guarded_at_s > READING_AT_RISK_S:
+            slot.checkpoint(is_passing=True)
+            self._guarded_at_s = time.perf_counter()
+        if len(slot.items) < len(self.items):
             self._flush()
+        elif self._sampling.n_predict == 0:
+            self.end("limit")
+        else:
+            self._accept(self._sampler.sample(batch_index))
 
     def end(self, ending: Ending) -> None:
         self._flush()
@@ -85,23 +101,6 @@ class Request:
     def fail(self, error: RidgelineError) -> None:
         self.is_over = True
         self._reply(error)
-
-    def _tokenize(self, command: Generate) -> None:
-        model = self._context.model
-        for chunk in command.prompt:
-            if isinstance(chunk, Checkpoint):
-                self._checkpoint_at = len(self.items)
-            elif not isinstance(chunk, Image):
-                self.items += model.vocabulary.tokenize(chunk)
-            elif model.projector:
-                self.items += model.projector.tokenize(chunk)
-            else:
-                raise EngineError("This model was loaded without vision, so it cannot see images.")
-        if model.vocabulary.wants_bos and self.items[:1] != [model.vocabulary.bos]:
-            self.items.insert(0, model.vocabulary.bos)
-            self._checkpoint_at += bool(self._checkpoint_at)
-        if not self.items or not isinstance(self.items[-1], int):
-            raise EngineError("A prompt must end in text.")
 
     def _accept(self, token: int) -> None:
         vocabulary = self._context.model.vocabulary

@@ -1,26 +1,31 @@
 """One sequence of a context, and the record of what its cache holds."""
 
 import ctypes
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
 import llama_cpp
 
-from core.engine.protocol import CHECKPOINTS_KEPT
+from core.engine.protocol import CHECKPOINTS_KEPT, Shelf
 from core.engine.worker.context import Context
 from core.engine.worker.projector import Tile
 
 Item: TypeAlias = int | Tile
-WHOLE, RECURRENT_PART = 0, llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+_RECURRENT_PART = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
 
 
 def cells_of(items: Iterable[Item]) -> int:
     return sum(item.cells if isinstance(item, Tile) else 1 for item in items)
 
 
+def shared_length(first: Sequence[Item], second: Sequence[Item]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (one, other) in pairs if one != other), min(len(first), len(second)))
+
+
 class Slot:
-    def __init__(self, context: Context, sequence: int) -> None:
+    def __init__(self, context: Context, sequence: int, before_evicting: Callable[["Slot", int], None]) -> None:
         memory = llama_cpp.llama_get_memory(context.handle)
         assert memory
         self._memory = memory
@@ -29,11 +34,10 @@ class Slot:
         self.items: list[Item] = []
         self.position = 0
         self.checkpoints: dict[int, bytearray] = {}
-        """The recurrent state after so many items, oldest first."""
-
-    def shared_length(self, prompt: Sequence[Item]) -> int:
-        pairs = enumerate(zip(self.items, prompt, strict=False))
-        return next((index for index, (held, wanted) in pairs if held != wanted), min(len(self.items), len(prompt)))
+        """The recurrent state after so many items."""
+        self.shelf: Shelf | None = None
+        self._passing_at: int | None = None
+        self._before_evicting = before_evicting
 
     def record(self, items: Iterable[Item]) -> None:
         """Note what a decode has just added."""
@@ -42,11 +46,21 @@ class Slot:
             self.items.append(replace(item, chunk=None) if isinstance(item, Tile) else item)
             self.position += item.positions if isinstance(item, Tile) else 1
 
-    def checkpoint(self) -> None:
-        if self.context.model.forgets_the_past and len(self.items) not in self.checkpoints:
-            while len(self.checkpoints) >= CHECKPOINTS_KEPT:
-                del self.checkpoints[min(self.checkpoints)]
-            self.checkpoints[len(self.items)] = self.read_state(RECURRENT_PART)
+    def checkpoint(self, *, is_passing: bool = False) -> None:
+        """A passing checkpoint guards a long prompt's progress, and gives way to the next one."""
+        length = len(self.items)
+        if not self.context.model.forgets_the_past or not length or length in self.checkpoints:
+            return
+        if self._passing_at is not None:
+            self.checkpoints.pop(self._passing_at, None)
+        while len(self.checkpoints) >= CHECKPOINTS_KEPT:
+            self._before_evicting(self, oldest := min(self.checkpoints))
+            del self.checkpoints[oldest]
+        handle = self.context.handle
+        state = bytearray(llama_cpp.llama_state_seq_get_size_ext(handle, self.sequence, _RECURRENT_PART))
+        llama_cpp.llama_state_seq_get_data_ext(handle, _view(state), len(state), self.sequence, _RECURRENT_PART)
+        self.checkpoints[length] = state
+        self._passing_at = length if is_passing else None
 
     def rewind(self, length: int) -> None:
         """Keep at most so many items, and nothing that a failed decode left behind.
@@ -56,21 +70,16 @@ class Slot:
         self.checkpoints = {at: state for at, state in self.checkpoints.items() if at <= length}
         if self.context.model.forgets_the_past:
             length = max(self.checkpoints, default=0)
-            if length and not self.write_state(self.checkpoints[length], RECURRENT_PART):
+            if length and not self._return_to(self.checkpoints[length]):
                 self.checkpoints, length = {}, 0
         kept, self.items, self.position = self.items[:length], [], 0
         self.record(kept)
         if not llama_cpp.llama_memory_seq_rm(self._memory, self.sequence, self.position, -1) and length:
             self.rewind(0)
 
-    def read_state(self, part: int) -> bytearray:
-        state = bytearray(llama_cpp.llama_state_seq_get_size_ext(self.context.handle, self.sequence, part))
-        llama_cpp.llama_state_seq_get_data_ext(self.context.handle, _view(state), len(state), self.sequence, part)
-        return state
-
-    def write_state(self, state: bytearray, part: int) -> bool:
-        handle = self.context.handle
-        return bool(llama_cpp.llama_state_seq_set_data_ext(handle, _view(state), len(state), self.sequence, part))
+    def _return_to(self, state: bytearray) -> bool:
+        restore = llama_cpp.llama_state_seq_set_data_ext
+        return bool(restore(self.context.handle, _view(state), len(state), self.sequence, _RECURRENT_PART))
 
 
 def _view(state: bytearray) -> "ctypes.Array[ctypes.c_uint8]":

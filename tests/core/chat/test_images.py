@@ -5,10 +5,15 @@ from core.chat import images
 from core.errors import RidgelineError
 
 
+def read(path):
+    with path.open("rb") as file:
+        return images.pixels_of(images.read_picture(file, path.name))
+
+
 @pytest.mark.parametrize("suffix", ["png", "jpg", "webp", "gif", "bmp"])
 def test_formats(tmp_path, suffix):
     Pillow.new("RGB", (40, 20), "red").save(tmp_path / f"red.{suffix}")
-    image = images.read_image(tmp_path / f"red.{suffix}")
+    image = read(tmp_path / f"red.{suffix}")
     assert (image.width, image.height, list(image.rgb[:3])) == (40, 20, pytest.approx([255, 0, 0], abs=4))
 
 
@@ -17,9 +22,9 @@ def test_rotation_transparency_depth_and_size(tmp_path):
     exif[0x0112] = 6
     Pillow.new("RGBA", (4000, 2000)).save(tmp_path / "photo.png", exif=exif)
     Pillow.new("I;16", (2, 2), 0x8000).save(tmp_path / "deep.png")
-    photo = images.read_image(tmp_path / "photo.png")
+    photo = read(tmp_path / "photo.png")
     assert (photo.width, photo.height, set(photo.rgb)) == (736, 1472, {255})
-    assert set(images.read_image(tmp_path / "deep.png").rgb) == {128}
+    assert set(read(tmp_path / "deep.png").rgb) == {128}
 
 
 def test_refusals(tmp_path):
@@ -28,4 +33,4 @@ def test_refusals(tmp_path):
     Pillow.new("1", (12_000, 12_000)).save(tmp_path / "huge.png")
     for name, complaint in (("cut.png", "not a whole"), ("huge.png", "over 120 megapixels")):
         with pytest.raises(RidgelineError, match=complaint):
-            images.read_image(tmp_path / name)
+            read(tmp_path / name)

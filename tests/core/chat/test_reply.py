@@ -20,5 +20,8 @@ from core.chat.reply import ReplyParser
 def test_at_every_split(starts_in_reasoning, generated, reasoning, text):
     for pieces in [list(generated), *([generated[:cut], generated[cut:]] for cut in range(len(generated)))]:
         parser = ReplyParser(starts_in_reasoning=starts_in_reasoning)
-        deltas = [*map(parser.feed, pieces), parser.feed("", is_last=True)]
-        assert ["".join(part) for part in zip(*deltas, strict=True)] == [reasoning, text]
+        for piece in pieces:
+            parser.feed(piece)
+            assert (reasoning.startswith(parser.reasoning), text.startswith(parser.text)) == (True, True)
+        parser.feed("", is_last=True)
+        assert (parser.reasoning, parser.text) == (reasoning, text)

@@ -4,10 +4,14 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 from PIL import Image, ImageDraw
+
+from core.chat.archive import Archive
+from core.cli.output import printable
 
 ROOT = Path(__file__).parents[3]
 PLAN_FIELDS = {
@@ -152,6 +156,27 @@ def test_interactive_chat(ridgeline, installed_starters):
         typed="What is the capital of France?\n/new\nWhat is the capital of Italy?\n",
     )
     assert (result.returncode, "Paris" in result.stdout, "Rome" in result.stdout) == (0, True, True)
+
+
+def test_a_conversation_resumes_in_another_process_and_never_cuts_silently(as_json, ridgeline, random_model, tmp_path):
+    (tmp_path / "notes.txt").write_text("n" * 300)
+    chat = ("chat", random_model("tiny-moe"), "--conversation", "旅", "-c", "512", "-n", "4", "--ignore-eos", "-p")
+    first, second = as_json(*chat, "Read", "--attach", "notes.txt"), as_json(*chat, "More")
+    assert (first["cached_tokens"], second["cached_tokens"] > 300) == (0, True)
+    assert "Raise -c, or pass --leave-out-oldest" in ridgeline(*chat, "y" * 200).stderr
+    assert as_json(*chat, "y" * 200, "--leave-out-oldest")["left_out"] in (2, 4)
+
+
+def test_a_kill_in_mid_reply_keeps_the_reply(random_model):
+    model = random_model("tiny-moe")
+    command = [sys.executable, "-m", "gui", "chat", model, "--conversation", "Cut", "-p", "Go", "--ignore-eos"]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as process:
+        printed = process.stdout.read(200).decode(errors="ignore")
+        time.sleep(2)
+        process.kill()
+    with Archive() as archive:
+        question, reply = archive.open(archive.search("Cut")[0].chat.id)[0].branch()
+    assert (question.text, reply.ending, printable(reply.text).startswith(printed)) == ("Go", None, True)
 
 
 def test_the_reply_limit(as_json, random_model):

@@ -16,8 +16,6 @@ from core.engine.protocol import (
     ListDevices,
     LoadModel,
     OpenContext,
-    RestoreState,
-    SaveState,
     Streamed,
 )
 from core.engine.supervisor import Engine, explain_exit
@@ -122,27 +120,6 @@ def test_seeds(start):
 def test_the_thinking_budget_closes_the_reasoning(start):
     text, _ = generate(start(), "<think>", sampling=replace(GREEDY, reasoning_budget=5), starts_in_reasoning=True)
     assert text.count("\n</think>\n\n") == 1
-
-
-def test_saved_state(start, tmp_path):
-    path, follow_up = tmp_path / "state", (STORY + "Next.", Checkpoint(), "!")
-    engine = start()
-    generate(engine, STORY, Checkpoint(), "?")
-    finish(engine.request(SaveState(path)))
-    expected, _ = generate(engine, *follow_up)
-
-    restarted = start()
-    assert finish(restarted.request(RestoreState(path)))
-    text, completion = generate(restarted, *follow_up)
-    assert (text, completion.usage.cached_tokens) == (expected, len(STORY))
-    assert not finish(start(flash_attn="off").request(RestoreState(path)))
-    assert not finish(start("tiny-llama").request(RestoreState(path)))
-
-    damaged = bytearray(path.read_bytes())
-    damaged[-1000] ^= 1
-    path.write_bytes(damaged)
-    assert not finish(restarted.request(RestoreState(path)))
-    assert generate(restarted, *follow_up)[1].usage.cached_tokens == 0
 
 
 def test_images_fill_cells_and_are_not_encoded_twice(start, starters):

@@ -4,16 +4,19 @@ from dataclasses import replace
 
 import pytest
 
+from core.chat.archive import Archive
+from core.chat.conversation import Conversation
 from core.chat.message import Message
-from core.engine.protocol import Allocation, Buffers, Image
+from core.engine.protocol import Allocation, Buffers, ModelInfo
 from core.errors import DoesNotFitError
 from core.jobs import finish
 from core.models import library
 from core.planning.planner import Planner
 from core.planning.wishes import Wishes
-from core.running import computer, loading
-from core.running.session import sampling_for
+from core.running import computer, loading, turns
+from core.running.session import Session, sampling_for
 from core.units import GIB, MIB
+from tests.support.documents import picture
 from tests.support.machines import described, flags, listed
 
 WISHES = flags("-c 2048 -n 32 --ignore-eos --temp 0")
@@ -48,6 +51,27 @@ def test_a_hybrid_goes_back_to_the_last_question(random_model):
     assert second.usage.cached_tokens == first.usage.prompt_tokens - len("_assistant\n_\n")
 
 
+@pytest.mark.parametrize("slots", [1, 2])
+def test_a_reply_is_read_ahead_so_that_a_follow_up_reads_only_its_question(random_model, slots):
+    conversation = Conversation()
+    with (
+        load(random_model("tiny-moe"), flags(f"-c 4096 -n 32 --ignore-eos -np {slots}")) as session,
+        Archive() as archive,
+    ):
+        for text in ("Tell me a story.", "More"):
+            question = Message("user", text, parent_id=conversation.chat.leaf_id)
+            reply = finish(turns.ask(session, archive, conversation, question, {}))
+            turns.read_ahead(session, conversation, reply, {})
+    assert reply.usage.prompt_tokens - reply.usage.cached_tokens == len("_user\nMore_\n_assistant\n_\n\n_\n\n")
+
+
+@pytest.mark.parametrize(("tokens_per_s", "flag", "thinks"), [(19, "", False), (21, "", True), (21, "-rea off", False)])
+def test_thinking_starts_off_on_a_slow_machine(tokens_per_s, flag, thinks):
+    plan = described().plan(listed("Qwen3.5-9B", "Q4_K_M"), flags(f"-c 512 {flag}"))
+    plan = replace(plan, speed=replace(plan.speed, tokens_per_s=tokens_per_s))
+    assert Session(None, plan, ModelInfo(None, "", "", (), False, False), None).thinks_at_first == thinks
+
+
 def test_a_typed_control_token_costs_its_letters(random_model):
     with load(random_model("tiny-moe")) as session:
         counts = [
@@ -64,11 +88,11 @@ def test_a_run_is_remembered_as_a_measurement(random_model):
     assert (speed.basis, speed.tokens_per_s) == ("measured", reply.usage.tokens_per_s)
 
 
-@pytest.mark.parametrize("complaint", ["cannot be used", "newer Ridgeline"])
+@pytest.mark.parametrize("complaint", ["is damaged", "newer Ridgeline"])
 def test_an_unusable_store_is_reported_and_left_alone(random_model, home, complaint):
     home.mkdir()
     path = home / "measurements.sqlite3"
-    if complaint == "cannot be used":
+    if complaint == "is damaged":
         path.write_bytes(b"not a database" * 99)
     else:
         with closing(sqlite3.connect(path)) as database:
@@ -106,7 +130,7 @@ def test_a_missing_projector_costs_only_vision(hub, random_model):
     model = hub.publish("unsloth/Qwen3.5-9B-GGUF/Qwen3.5-9B-Q4_K_M.gguf", random_model("tiny-moe"))
     finish(loading.obtain(model, described(), WISHES))
     with load(model, replace(WISHES, vision=True)) as session:
-        earlier = [Message("user", "Look", images=(Image(1, 1, b"rgb"),)), Message("assistant", "Yes")]
+        earlier = [Message("user", "Look", attachments=(picture("red"),)), Message("assistant", "Yes")]
         assert finish(session.reply([*earlier, Message("user", "Hi")])).text
     assert "without vision" in session.warnings[-1]
 

@@ -1,0 +1,80 @@
+"""SQLite files in the data folder: versioned, migrated on use, and left alone when they cannot be understood."""
+
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from core import paths
+from core.errors import RidgelineError
+
+BUSY_WAIT_S = 5
+
+
+class StoreError(RidgelineError):
+    pass
+
+
+class DamagedStoreError(StoreError):
+    pass
+
+
+@dataclass(frozen=True)
+class Database:
+    name: str
+    migrations: Sequence[Sequence[str]]
+    """The statements of each step. The format version is how many steps have run. Append; never edit."""
+    loss: str
+    """What goes wrong while the file is unusable, to follow "so"."""
+
+    @property
+    def path(self) -> Path:
+        return paths.home() / self.name
+
+    @contextmanager
+    def transaction(self, *, checks_whole_file: bool = False) -> Iterator[sqlite3.Connection]:
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self.path, BUSY_WAIT_S, isolation_level=None)) as connection, connection:
+                connection.execute("PRAGMA secure_delete = ON")
+                connection.execute("BEGIN IMMEDIATE")
+                if checks_whole_file and (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()) != ("ok",):
+                    raise self._damaged(verdict[0])
+                self._migrate(connection)
+                yield connection
+        except (sqlite3.Error, OSError) as error:
+            raise self._explain(error) from None
+
+    def set_aside(self) -> Path:
+        """Rename a damaged file, so that a new one can begin."""
+        aside = self.path.with_name(f"{self.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}")
+        self.path.rename(aside)
+        with suppress(FileNotFoundError):
+            Path(f"{self.path}-journal").rename(f"{aside}-journal")
+        return aside
+
+    def _migrate(self, connection: sqlite3.Connection) -> None:
+        (applied,) = connection.execute("PRAGMA user_version").fetchone()
+        if applied > len(self.migrations):
+            raise StoreError(f"{self.path} is from a newer Ridgeline, so {self.loss}. Update Ridgeline.")
+        if not applied and connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+            raise self._damaged("it is another program's database")
+        for number, step in enumerate(self.migrations[applied:], applied + 1):
+            for statement in step:
+                connection.execute(statement)
+            connection.execute(f"PRAGMA user_version = {number}")
+
+    def _explain(self, error: Exception) -> StoreError:
+        match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+            case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
+                return self._damaged(str(error))
+            case sqlite3.SQLITE_FULL:
+                return StoreError(f"The drive with {self.path} is full, so {self.loss}. Make room.")
+            case sqlite3.SQLITE_BUSY:
+                return StoreError(f"Another program is holding {self.path}, so {self.loss}. Close that program.")
+        return StoreError(f"{self.path} cannot be used ({error}), so {self.loss}. Check the drive and its permissions.")
+
+    def _damaged(self, details: str) -> StoreError:
+        return DamagedStoreError(f"{self.path} is damaged, so {self.loss}. Move it away to start afresh.", details)

@@ -1,0 +1,65 @@
+"""One question and its reply, in a conversation that is being kept."""
+
+import os
+from contextlib import closing
+from dataclasses import replace
+
+from core.chat.archive import Archive, states_folder
+from core.chat.conversation import Chat, Conversation
+from core.chat.message import Message
+from core.chat.reply import ReplySoFar
+from core.engine.protocol import Shelf
+from core.errors import RidgelineError
+from core.jobs import Job
+from core.options import Overrides
+from core.running.session import Session
+
+STATE_CAP_VARIABLE = "RIDGELINE_STATE_CACHE_GB"
+DEFAULT_STATE_CAP_GB = 8
+
+
+def ask(
+    session: Session, archive: Archive, conversation: Conversation, question: Message, overrides: Overrides
+) -> Job[Message]:
+    """A question that the engine refuses is not added. A reply is kept as it grows, however it ends."""
+    shelf = _shelf(conversation.chat) if archive.is_on_disk else None
+    reply = None
+    with closing(session.reply(conversation.history_for(question), overrides, shelf)) as replying:
+        try:
+            while True:
+                event = next(replying)
+                if isinstance(event, ReplySoFar):
+                    if reply is None:
+                        archive.add(conversation, question)
+                    (archive.update if reply else archive.add)(conversation, event.message)
+                    reply = event.message
+                yield event
+        except StopIteration as stop:
+            finished: Message = stop.value
+            if reply is None:
+                archive.add(conversation, question)
+            archive.add(conversation, finished)
+            return finished
+        except (GeneratorExit, KeyboardInterrupt):
+            if reply:
+                archive.update(conversation, replace(reply, ending="stopped"))
+            raise
+
+
+def read_ahead(session: Session, conversation: Conversation, reply: Message, overrides: Overrides) -> None:
+    if reply.ending != "context_full":
+        history = conversation.history_for(conversation.messages[reply.parent_id or ""])
+        session.read_ahead([*history, reply], overrides, _shelf(conversation.chat))
+
+
+def thinking_of(chat: Chat, *, by_default: bool) -> Overrides:
+    budget = {} if chat.thinking_budget is None else {"reasoning_budget": chat.thinking_budget}
+    return {"reasoning": "on" if (by_default if chat.thinks is None else chat.thinks) else "off", **budget}
+
+
+def _shelf(chat: Chat) -> Shelf:
+    text = os.environ.get(STATE_CAP_VARIABLE) or str(DEFAULT_STATE_CAP_GB)
+    try:
+        return Shelf(states_folder() / chat.id, round(float(text) * 1e9))
+    except (ValueError, OverflowError):
+        raise RidgelineError(f"{STATE_CAP_VARIABLE} must be a number, not {text!r}.") from None

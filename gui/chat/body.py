@@ -1,0 +1,86 @@
+"""A message's text as a column of pieces. Finished pieces are never drawn again."""
+
+from collections.abc import Iterator
+
+from PySide6.QtWidgets import QWidget
+
+from core.chat.pieces import Cursor, Piece, pieces_of
+from gui.chat.code import CodeBlock
+from gui.chat.markdown import TextView
+from gui.chat.slices import Slices
+from gui.shared.theme import S
+from gui.shared.widgets import Button, column, row
+
+PIECES_AT_FIRST, PIECES_MORE = 24, 100
+
+
+class Body(QWidget):
+    def __init__(self, name: str, *, is_markdown: bool) -> None:
+        super().__init__()
+        self.views: list[TextView | CodeBlock] = []
+        self._name = name
+        self._is_markdown = is_markdown
+        self._source = ""
+        self._is_whole = False
+        self._cursor = Cursor()
+        self._open: TextView | CodeBlock | None = None
+        self._most_pieces = PIECES_AT_FIRST
+        self._slices = Slices(self)
+        self._pieces = column(spacing=S if is_markdown else 0)
+        self._more: Button | None = None
+        self._layout = column(self._pieces)
+        self.setLayout(self._layout)
+
+    def plain_text(self) -> str:
+        return "\n".join((view.view if isinstance(view, CodeBlock) else view).toPlainText() for view in self.views)
+
+    def show_text(self, source: str, *, is_whole: bool) -> None:
+        """`source` begins with what was shown before."""
+        if (source, is_whole) != (self._source, self._is_whole):
+            self._source, self._is_whole = source, is_whole
+            self._slices.run(self._catch_up())
+
+    def _catch_up(self) -> Iterator[None]:
+        for piece in pieces_of(self._source, self._cursor):
+            if not self._is_whole:  # What streams in is being read.
+                self._most_pieces = len(self.views) + PIECES_AT_FIRST
+            elif len(self.views) >= self._most_pieces:
+                self._offer_more()
+                return
+            self._show_piece(piece)
+            if piece.next:
+                self._cursor, self._open = piece.next, None
+            yield
+
+    def _show_piece(self, piece: Piece) -> None:
+        is_blank = piece.language is None and not piece.text.strip()
+        if self._open and (is_blank or getattr(self._open, "language", None) != piece.language):
+            self.views.pop().hide()
+            self._open.deleteLater()
+            self._open = None
+        if is_blank:
+            return
+        if not self._open:
+            is_prose = piece.language is None
+            self._open = (
+                TextView(self._name, is_markdown=self._is_markdown) if is_prose else CodeBlock(piece.language or "")
+            )
+            self.views.append(self._open)
+            self._pieces.addWidget(self._open)
+        if isinstance(self._open, CodeBlock):
+            self._open.show_code(piece.text, is_whole=self._is_whole or piece.next is not None)
+        else:
+            self._open.show_text(piece.text)
+
+    def _offer_more(self) -> None:
+        if not self._more:
+            self._more = Button("", self._show_more, "link")
+            self._layout.addLayout(row(self._more, None))
+        self._more.setText(f"Show more ({len(self._source) - self._cursor.offset:,} characters left)")
+        self._more.show()
+
+    def _show_more(self) -> None:
+        assert self._more
+        self._more.hide()
+        self._most_pieces += PIECES_MORE
+        self._slices.run(self._catch_up())

@@ -1,0 +1,108 @@
+"""One message on screen."""
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QFrame, QGridLayout, QHBoxLayout
+
+from core.chat.message import Message
+from core.chat.reply import summary_of
+from core.units import duration_text
+from gui.chat.body import Body
+from gui.chat.chips import CHIP_PIXELS, Chip, Thumbnail
+from gui.chat.copying import CopyButton
+from gui.shared.theme import XS, M, S
+from gui.shared.widgets import Button, ElidedLabel, Label, column, frame, row
+
+_ATTACHMENTS_A_ROW = 2
+_PICTURE_PIXELS = 140
+
+
+class MessageView(QFrame):
+    """`redone` asks to edit a question, or for another reply."""
+
+    redone = Signal(Message)
+    version_chosen = Signal(Message)
+
+    def __init__(self, message: Message, versions: list[Message], redo_icon: str, redo_tip: str) -> None:
+        super().__init__()
+        self.message = message
+        self.copy = CopyButton("Copy the message", lambda: self.message.text)
+        self.redo = Button("", lambda: self.redone.emit(self.message), "link", redo_icon, redo_tip)
+        self.tools = row(self.copy, self.redo, spacing=0)
+        self.steps: list[Button] = []
+        if len(versions) > 1:
+            self._add_versions(versions)
+
+    def show_message(self, message: Message, *, is_live: bool) -> None:
+        self.message = message
+
+    def _add_versions(self, versions: list[Message]) -> None:
+        index = [each.id for each in versions].index(self.message.id)
+
+        def step(by: int, icon: str, tip: str) -> Button:
+            button = Button("", lambda: self.version_chosen.emit(versions[index + by]), "link", icon, tip)
+            button.setEnabled(0 <= index + by < len(versions))
+            return button
+
+        self.steps = [step(-1, "caret-left", "Earlier version"), step(1, "caret-right", "Later version")]
+        count = Label(f"{index + 1} / {len(versions)}", "caption")
+        self.tools.insertLayout(0, row(self.steps[0], count, self.steps[1], spacing=0))
+
+
+class QuestionView(MessageView):
+    def __init__(self, message: Message, versions: list[Message]) -> None:
+        super().__init__(message, versions, "pencil-simple", "Edit; this version is kept")
+        self.text = Body("Your message", is_markdown=False)
+        self.text.show_text(message.text, is_whole=True)
+        parts = [_attachments_of(message)] if message.attachments else []
+        bubble = frame(column(*parts, *([self.text] if message.text else []), margin=M), "bubble")
+        self.setLayout(column(bubble, row(None, self.tools), spacing=2))
+
+
+class ReplyView(MessageView):
+    def __init__(self, message: Message, versions: list[Message]) -> None:
+        super().__init__(message, versions, "arrow-clockwise", "Another reply; this one is kept")
+        self._is_live: bool | None = None
+        self.toggle = Button("", self._draw, "link")
+        self.toggle.setCheckable(True)
+        self.reasoning = Body("Reasoning", is_markdown=False)
+        self._thought = frame(column(self.reasoning), "thought")
+        self._thought.setContentsMargins(M, 0, 0, 0)
+        self.text = Body("Reply", is_markdown=True)
+        self.footer = ElidedLabel(role="caption")
+        foot = row(self.footer, self.tools)
+        foot.setStretch(0, 1)
+        self._foot = frame(foot)
+        heading = ElidedLabel(message.model, "kicker")
+        layout = column(heading, row(self.toggle, None), self._thought, self.text, self._foot, spacing=XS)
+        layout.setContentsMargins(M, 0, 0, 0)
+        self.setLayout(layout)
+
+    def show_message(self, message: Message, *, is_live: bool) -> None:
+        if message is not self.message or is_live != self._is_live:
+            self.message, self._is_live = message, is_live
+            self._draw()
+
+    def _draw(self) -> None:
+        reply, is_open = self.message, self.toggle.isChecked()
+        verb = "Thinking" if self._is_live and not reply.text else "Thought"
+        label = f"{verb} for {duration_text(max(reply.thinking_s or 0, 1))}"
+        self.toggle.setVisible(bool(reply.reasoning))
+        if reply.reasoning and (label, is_open) != (self.toggle.text(), not self._thought.isHidden()):
+            self.toggle.relabel(label, "caret-down" if is_open else "caret-right")
+        self._thought.setVisible(is_open)
+        if is_open:
+            self.reasoning.show_text(reply.reasoning, is_whole=not self._is_live)
+        self.text.setVisible(bool(reply.text))
+        self.text.show_text(reply.text, is_whole=not self._is_live)
+        self._foot.setVisible(not self._is_live)
+        self.footer.setText("" if self._is_live else summary_of(reply))
+
+
+def _attachments_of(message: Message) -> QHBoxLayout:
+    grid = QGridLayout()
+    grid.setSpacing(S)
+    for index, each in enumerate(message.attachments):
+        is_picture = len(each.pictures) == 1 and not each.note
+        shown = Thumbnail(each.pictures[0], each.name, CHIP_PIXELS, _PICTURE_PIXELS) if is_picture else Chip(each)
+        grid.addWidget(shown, *divmod(index, _ATTACHMENTS_A_ROW))
+    return row(grid, None)
