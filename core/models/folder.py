@@ -22,6 +22,10 @@ def is_present() -> bool:
     return not chosen or Path(chosen, MARKER).exists() or has_entries(Path(chosen))
 
 
+def free_bytes() -> int | None:
+    return paths.free_bytes(preferences.models_folder()) if is_present() else None
+
+
 def require() -> None:
     if not is_present():
         raise RidgelineError(

@@ -98,6 +98,8 @@ def _fill(moves: dict[Path, Path], target: Path) -> Job[None]:
             new.parent.mkdir(parents=True, exist_ok=True)
             if not os.path.lexists(new) and _link(old, new):
                 made.append(new)
+            elif new.resolve() == old.resolve() and not old.is_symlink():
+                raise RidgelineError(f"{new} is only a link to {old}. Remove the link, or choose another folder.")
             elif not (new.resolve() == old.resolve() or (new.exists() and new.samefile(old))):
                 to_copy[old] = new
         folder.require_room(

@@ -23,7 +23,7 @@ def check(projector: Path, file: ModelFile) -> None:
     if made_for not in (None, width):
         raise RidgelineError(
             f"{projector.name} belongs to another model: it is made for a width of {made_for}, and {file.title} has "
-            f"{width}. Give this model's own mmproj file, or turn vision off."
+            f"{width}. Give this model's own mmproj file."
         )
 
 

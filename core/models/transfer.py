@@ -78,11 +78,12 @@ def _download_one(hub: Hub, file: RemoteFile, path: Path, meter: Meter) -> Job[N
         log.note(f"Downloading {file.path} at {file.path.revision}, from byte {part.size_bytes} of {file.size_bytes}")
         meter.forget_rate()
         yield from _receive(hub, file, part, meter)
+        syncing = _on_a_thread(part.sync)
         checking = Meter("Checking the download", file.size_bytes)
         is_far_behind = file.size_bytes - part.checked_bytes > _UNNOTICED_BYTES
         while part.check_more():
             yield from checking.report(part.checked_bytes) if is_far_behind else ()
-        yield from wait_for(part.sync)
+        yield from wait_for(syncing.result)
     if part.digest.hexdigest() != file.checksum:
         part_path.unlink()
         raise HubError(f"{path.name} arrived damaged: its checksum is wrong, so it was deleted. Try again.")
@@ -110,19 +111,14 @@ def _receive(hub: Hub, file: RemoteFile, part: "_Part", meter: Meter) -> Job[Non
 
 
 def _receive_once(hub: Hub, file: RemoteFile, part: "_Part", meter: Meter) -> Job[None]:
-    """One thread writes what arrives while this one hashes it, so the checksum costs no time."""
-    ended: Future[None] = Future()
+    """One thread writes what arrives while this one hashes it, so that the two overlap."""
 
     def write() -> None:
-        try:
-            with closing(hub.stream(file, part.size_bytes)) as chunks:
-                for chunk in chunks:
-                    part.append(chunk)
-            ended.set_result(None)
-        except Exception as error:  # Closing the part ends up here too.
-            ended.set_exception(error)
+        with closing(hub.stream(file, part.size_bytes)) as chunks:
+            for chunk in chunks:
+                part.append(chunk)  # Raises once the part is closed, which ends the thread.
 
-    threading.Thread(target=write, name="download", daemon=True).start()
+    ended = _on_a_thread(write)
     while not ended.done():
         if not part.check_more() or part.size_bytes - part.checked_bytes < checksums.BLOCK_BYTES:
             wait([ended], TICK_S / 5)
@@ -131,6 +127,21 @@ def _receive_once(hub: Hub, file: RemoteFile, part: "_Part", meter: Meter) -> Jo
                 raise folder.full_error(part.path.parent)
             yield progress
     ended.result()
+
+
+def _on_a_thread(call: Callable[[], None]) -> Future[None]:
+    """Unlike an executor's thread, this one does not hold up the exit while a connection stalls."""
+    ended: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            call()
+            ended.set_result(None)
+        except Exception as error:
+            ended.set_exception(error)
+
+    threading.Thread(target=run, name="download", daemon=True).start()
+    return ended
 
 
 class _Part:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from core import paths, preferences
+from core import preferences
 from core.errors import RidgelineError
 from core.hardware.machine import Machine
 from core.jobs import Job
@@ -76,9 +76,8 @@ def take(machine: Machine) -> Job[Inventory]:
         folder.require()
     except RidgelineError as error:
         warnings.append(error.message)
-    own = preferences.models_folder()
-    free_bytes = paths.free_bytes(own) if folder.is_present() else None
-    return Inventory([_entry(holding, planner, runs) for holding in held], own, free_bytes, warnings)
+    entries = [_entry(holding, planner, runs) for holding in held]
+    return Inventory(entries, preferences.models_folder(), folder.free_bytes(), warnings)
 
 
 def _entry(holding: Holding, planner: Planner, runs: list[Run]) -> Entry:

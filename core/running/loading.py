@@ -52,8 +52,15 @@ def obtain(model: str, planner: Planner, wishes: Wishes, *, anyway: bool = False
 
 def load(model: str, planner: Planner, wishes: Wishes, *, anyway: bool = False) -> Job[Session]:
     plan, local = yield from obtain(model, planner, wishes, anyway=anyway)
-    if local.projector:
-        pairing.check(local.projector, plan.file)
+    why_blind = "The projector could not be downloaded, so the model runs without vision."
+    try:
+        if local.projector:
+            pairing.check(local.projector, plan.file)
+    except RidgelineError as error:
+        if "mmproj" in wishes.overrides:
+            raise
+        why_blind = f"{error} For now the model runs without vision."
+        plan, local = yield from obtain(model, planner, replace(wishes, vision=False), anyway=anyway)
     log.note(f"Loading {plan.file.model} on {plan.placement}, with a context of {plan.settings.ctx_size}")
     engine = Engine()
     try:
@@ -65,7 +72,7 @@ def load(model: str, planner: Planner, wishes: Wishes, *, anyway: bool = False) 
         allocation = yield from engine.request(OpenContext(plan.settings))
         session = Session(engine, plan, info, allocation)
         if wishes.vision and not plan.wishes.vision:
-            session.warnings.append("The projector could not be downloaded, so the model runs without vision.")
+            session.warnings.append(why_blind)
         return session
     except EngineError as error:
         engine.close()

@@ -12,7 +12,7 @@ from gui.choose.memory import MemoryBars
 from gui.models.actions import Actions
 from gui.models.shelf import DOWNLOADING, LOADED, LOADING, Shelf
 from gui.shared.activity import Activity
-from gui.shared.folders import breakable
+from gui.shared.folders import label_text
 from gui.shared.host import ModelHost
 from gui.shared.theme import XS, L, M
 from gui.shared.widgets import Button, ElidedLabel, Label, column, frame, row, scrolling
@@ -102,7 +102,7 @@ class ModelCard(QFrame):
         self.facts.show_text(
             f"Runs on {plan.placement}, with a context of {plan.settings.ctx_size:,}.{sight}" if plan else ""
         )
-        self.place.setText(breakable(str(holding.weights[0])))
+        self.place.setText(label_text(holding.weights[0]))
         self._draw_buttons(entry, status)
 
     def _draw_buttons(self, entry: Entry, status: str) -> None:

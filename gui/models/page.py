@@ -54,9 +54,11 @@ class ModelsPage(QWidget):
         self.setLayout(layout)
 
         self.filter.textChanged.connect(shelf.set_filter)
-        self.table.activated.connect(self._load_selected)
-        deleting = QShortcut(QKeySequence.StandardKey.Delete, self.table, context=Qt.ShortcutContext.WidgetShortcut)
-        deleting.activated.connect(self.card.remove.click)
+        self.table.doubleClicked.connect(self._load_selected)
+        for key, action in (("Return", self._load_selected), ("Del", self.card.remove.click)):
+            QShortcut(QKeySequence(key), self.table, context=Qt.ShortcutContext.WidgetShortcut).activated.connect(
+                action
+            )
         self.do.download_wanted.connect(downloads.fetch)
         self.do.deleting.connect(downloads.dismiss)
         shelf.changed.connect(self._draw)

@@ -14,7 +14,7 @@ from core.units import file_size_text
 from gui.settings.section import Section, Stored, setting
 from gui.shared.activity import Activity
 from gui.shared.confirmation import Confirmation
-from gui.shared.folders import breakable
+from gui.shared.folders import label_text
 from gui.shared.host import ModelHost
 from gui.shared.theme import XS
 from gui.shared.widgets import Button, ElidedLabel, Label, Switch, clear, column, frame, row
@@ -52,7 +52,7 @@ class FoldersSection(Section):
 
     def show_stored(self, stored: Stored) -> None:
         room = "Its drive is away" if stored.free_bytes is None else f"{file_size_text(stored.free_bytes)} free"
-        self.place.setText(f"{breakable(str(stored.models_folder))}\n{room}")
+        self.place.setText(f"{label_text(stored.models_folder)}\n{room}")
         self._move_back.setVisible(bool(stored.preferences.models_folder))
         self.other_apps.setChecked(stored.preferences.searches_other_apps)
         clear(self._searched)
@@ -65,7 +65,7 @@ class FoldersSection(Section):
 
     def move_to(self, target: Path) -> None:
         text = (
-            f"They go to {breakable(str(target))}.\n\nEach file is copied and checked before any is deleted, so "
+            f"They go to {label_text(target)}.\n\nEach file is copied and checked before any is deleted, so "
             "cancelling loses nothing. A loaded model is unloaded first."
         )
         Confirmation(self, "Move the models?", text, "Move", partial(self._start_move, target))

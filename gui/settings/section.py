@@ -8,8 +8,9 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFrame, QLayout, QWidget
 
-from core import paths, preferences
+from core import preferences
 from core.errors import RidgelineError
+from core.models import folder
 from core.preferences import Preferences
 from gui.shared.saving import in_order
 from gui.shared.theme import XS, L, M
@@ -26,8 +27,14 @@ class Stored:
 
     @classmethod
     def read(cls) -> "Stored":
-        folder, has_token = preferences.models_folder(), bool(preferences.SECRETS.read().token)
-        return cls(preferences.PREFERENCES.read(), has_token, folder, paths.free_bytes(folder), preferences.faults())
+        has_token = bool(preferences.SECRETS.read().token)
+        return cls(
+            preferences.PREFERENCES.read(),
+            has_token,
+            preferences.models_folder(),
+            folder.free_bytes(),
+            preferences.faults(),
+        )
 
 
 class Section(QFrame):

@@ -22,6 +22,7 @@ def open_folder(folder: Path) -> None:
         raise RidgelineError(f"No file manager would open {folder}.")
 
 
-def breakable(path: str) -> str:
-    """A label wraps only between words, and a path may have none."""
-    return "\N{ZERO WIDTH SPACE}".join(path)
+def label_text(path: Path) -> str:
+    """Short, and free to break anywhere: a label wraps only between words."""
+    is_shortened = sys.platform != "win32" and path.is_relative_to(Path.home())
+    return "\N{ZERO WIDTH SPACE}".join(str("~" / path.relative_to(Path.home()) if is_shortened else path))

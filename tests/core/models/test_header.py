@@ -95,6 +95,14 @@ def test_a_wrong_projector_is_refused_before_loading(random_model, tmp_path):
             finish(loading.obtain(model, described(), Wishes(overrides={"mmproj": projector})))
 
 
+def test_a_repositorys_wrong_projector_costs_only_vision(hub, random_model, tmp_path):
+    model = hub.publish("someone/tiny/tiny.gguf", random_model("tiny-llama"))
+    hub.publish("someone/tiny/mmproj.gguf", write_projector(tmp_path / "mmproj.gguf", width=4096))
+    with finish(loading.load(model, described(), Wishes(overrides={"ctx_size": 512, "threads": 1}))) as session:
+        assert not session.info.sees_images
+        assert "belongs to another model" in session.warnings[-1]
+
+
 @pytest.mark.parametrize(
     "entry",
     [

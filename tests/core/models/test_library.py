@@ -284,6 +284,16 @@ def test_a_move_that_fails_loses_nothing(tiny, another_drive, monkeypatch, fault
     assert len(list(another_drive.rglob("*.gguf*"))) == (fault == "another file")
 
 
+@on_linux
+def test_a_link_in_the_target_is_not_taken_for_a_copy(tiny, tmp_path):
+    own(tiny)
+    finish(moving.move_to(tmp_path / "drive"))
+    (preferences.usual_models_folder() / "someone").symlink_to(tmp_path / "drive/someone")
+    with pytest.raises(RidgelineError, match="only a link"):
+        finish(moving.move_to(preferences.usual_models_folder()))
+    assert (tmp_path / "drive" / MODEL).read_bytes() == tiny.read_bytes()
+
+
 def test_a_folder_with_other_files_is_not_taken_over(tiny, tmp_path, user_home):
     own(tiny)
     for wrong in (preferences.models_folder() / "inside", user_home / ".lmstudio/models", tiny):
