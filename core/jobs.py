@@ -52,6 +52,22 @@ class TransferProgress(Event):
         return " · ".join(parts)
 
 
+class Countdown:
+    """Time left, from the pace since the first fraction that it was given."""
+
+    def __init__(self) -> None:
+        self._first: tuple[float, float] | None = None
+
+    def text(self, fraction: float | None) -> str:
+        if fraction is None:
+            return ""
+        started_s, start = self._first = self._first or (time.monotonic(), fraction)
+        elapsed_s = time.monotonic() - started_s
+        if elapsed_s < 1 or fraction <= start:
+            return ""
+        return f"{duration_text(elapsed_s * (1 - fraction) / (fraction - start))} left"
+
+
 def finish(job: Job[T], on_event: Callable[[Event], None] = lambda event: None) -> T:
     """Run a job to its end on this thread."""
     with closing(job):
@@ -62,6 +78,33 @@ def finish(job: Job[T], on_event: Callable[[Event], None] = lambda event: None) 
                 result: T = stop.value
                 return result
             on_event(event)
+
+
+def transformed(job: Job[T], change: Callable[[Event], Event]) -> Job[T]:
+    """The same job, with each event put through `change`."""
+    with closing(job):
+        while True:
+            try:
+                event = next(job)
+            except StopIteration as stop:
+                result: T = stop.value
+                return result
+            yield change(event)
+
+
+def quietly(job: Job[T]) -> Job[T]:
+    return transformed(job, lambda event: TICK)
+
+
+def within(job: Job[T], start: float, stop: float, stage: str = "") -> Job[T]:
+    """A job as one stretch of a longer one's progress."""
+
+    def rescale(event: Event) -> Event:
+        if not isinstance(event, Progress):
+            return event
+        return Progress(stage or event.stage, start + (stop - start) * (event.fraction or 0))
+
+    return transformed(job, rescale)
 
 
 def pause(seconds: float) -> Job[None]:

@@ -44,6 +44,11 @@ class Settings:
         limits=(0, 99_999),
     )
     cpu_moe: bool = option(False, "-cmoe --cpu-moe", "All experts on CPU", "Keep every layer's experts in RAM.")
+    moe_cache_mib: int | None = option(
+        None, "--moe-cache-mib", "Expert cache",
+        "MiB of GPU memory that holds the most used of the experts in RAM. Experimental in llama.cpp.", int,
+        limits=(0, 1_048_576),
+    )
     cache_type_k: str = option(
         "f16", "-ctk --cache-type-k", "K cache",
         "Precision of the context's keys. q8_0 halves their memory at almost no loss.", choices=_CACHE_TYPES,
@@ -66,6 +71,10 @@ class Settings:
     )
     threads: int = option(
         4, "-t --threads", "Threads", "CPU threads. More than there are physical cores is slower.", limits=(1, 512),
+    )
+    threads_batch: int | None = option(
+        None, "-tb --threads-batch", "Prompt threads", "CPU threads for reading a prompt, if not the same.",
+        int, limits=(1, 512),
     )
     parallel: int = option(
         1, "-np --parallel", "Slots", "How many conversations run at once. They share the context.", limits=(1, 256),
@@ -168,6 +177,11 @@ class Sampling:
 
 ENGINE_OPTIONS = options_of(Settings)
 SAMPLING_OPTIONS = options_of(Sampling)
+CONTEXT_OPTIONS = {
+    *("ctx_size", "parallel", "cache_type_k", "cache_type_v", "flash_attn"),
+    *("batch_size", "ubatch_size", "threads", "threads_batch", "moe_cache_mib"),
+}
+"""These can change while the weights stay loaded."""
 
 
 def load_mode_for(*, no_mmap: bool, mlock: bool) -> str:

@@ -37,6 +37,10 @@ def run(no_screen_advice: str, files: Sequence[Path] = ()) -> int:
         if kind is QtMsgType.QtFatalMsg:
             os._exit(1)
 
+    if "fcitx" in os.environ.get("QT_IM_MODULE", ""):
+        # PySide6 brings no Fcitx plug-in, and Fcitx also speaks IBus.
+        os.environ.setdefault("QT_IM_MODULES", "fcitx;ibus")
+        os.environ.setdefault("IBUS_USE_PORTAL", "1")
     qInstallMessageHandler(explain_failure_to_start)
     application = QApplication(sys.argv)
     qInstallMessageHandler(None)

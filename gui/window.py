@@ -12,6 +12,7 @@ from core.errors import RidgelineError
 from core.hardware import sensors
 from gui.chat.page import ChatPage
 from gui.choose.page import ChoosePage
+from gui.lab.page import LabPage
 from gui.models.page import ModelsPage
 from gui.settings.page import SettingsPage
 from gui.shared import icons
@@ -55,6 +56,7 @@ class MainWindow(QMainWindow):
         self.host = ModelHost(self)
         self.choose = ChoosePage(self.host)
         self.chat = ChatPage(self.host)
+        self.lab = LabPage(self.host, lambda: self.chat.is_replying)
         self.downloads = Downloads(self.host)
         self.models = ModelsPage(self.host, self.downloads)
         self.settings = SettingsPage(self.host, self.choose.choice)
@@ -65,6 +67,7 @@ class MainWindow(QMainWindow):
         for page, title, icon in (
             (self.choose, "Choose", "chart-line-up"),
             (self.chat, "Chat", "chat-circle-text"),
+            (self.lab, "Lab", "flask"),
             (self.models, "Models", "stack"),
             (self.settings, "Settings", "gear-six"),
         ):
@@ -86,15 +89,18 @@ class MainWindow(QMainWindow):
         self.chat.welcome.choosing.connect(partial(self.show_page, self.choose))
         self.chat.usage_changed.connect(self.gauges.show_usage)
         self.chat.reply_ended.connect(self._load_waiting)
+        self.lab.ordered.connect(self.downloads.fetch)
+        self.lab.choosing.connect(partial(self.show_page, self.choose))
         self.downloads.arrived.connect(self._load)
         self.downloads.failed.connect(self.report)
         self.models.choosing.connect(partial(self.show_page, self.choose))
         self.models.do.load_wanted.connect(self._load)
         self.models.card.tuning.connect(self._open_on_choose)
         self.choose.choice.changed.connect(self._share_machine)
-        QShortcut(QKeySequence.StandardKey.Open, self).activated.connect(self._browse_for_models)
+        QShortcut(QKeySequence.StandardKey.Open, self).activated.connect(self._browse)
         self.setAcceptDrops(True)
         self.host.changed.connect(self._refresh_choice)
+        self.host.changed.connect(self._load_waiting, Qt.ConnectionType.QueuedConnection)
         self._sensors = Task(sensors.watch())
         self._sensors.progressed.connect(self._show_reading)
         self._sensors.failed.connect(self.report)
@@ -125,7 +131,12 @@ class MainWindow(QMainWindow):
         self.add_models(_models_in(event.mimeData()))
 
     def closeEvent(self, event: QCloseEvent) -> None:
+        if not self.chat.may_close():
+            event.ignore()
+            return
+        self.hide()
         Task.stop_all()
+        self.chat.chats.close()
         finish_saving()
         self.host.close()
 
@@ -134,15 +145,19 @@ class MainWindow(QMainWindow):
         self._load_waiting()
 
     def _load_waiting(self) -> None:
-        """A model that arrives in the middle of a reply lets it finish."""
-        if self._waiting and not self.chat.is_replying:
+        """A model that arrives in the middle of a reply or an experiment lets it finish."""
+        if self._waiting and not self.chat.is_replying and not self.host.is_lent:
             order, self._waiting = self._waiting, None
             self.host.load(order)
-            self.show_page(self.chat)
+            if not self.lab.isVisible():
+                self.show_page(self.chat)
 
-    def _browse_for_models(self) -> None:
-        self.show_page(self.models)
-        self.models.do.browse()
+    def _browse(self) -> None:
+        if self.chat.isVisible():
+            self.chat.composer.browse()
+        else:
+            self.show_page(self.models)
+            self.models.do.browse()
 
     def _open_on_choose(self, model: str) -> None:
         self.show_page(self.choose)

@@ -5,6 +5,7 @@ import sys
 import time
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import platformdirs
 import pytest
@@ -18,6 +19,7 @@ from core.models.names import HubPath
 from core.models.starter.install import SOURCE_FILES
 from tests.support import random_models
 from tests.support.hub import LoopbackHub
+from tests.support.library import private_home
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
 # Two engines share the cores here, and threads that spin while they wait would starve each other.
@@ -25,6 +27,8 @@ os.environ["OMP_WAIT_POLICY"] = "passive"
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
 ROOT = Path(__file__).parent.parent
+SOURCES_FOLDER = platformdirs.user_cache_path("ridgeline", appauthor=False) / "test-sources"
+REAL_ENVIRONMENT = dict(os.environ)
 
 
 @pytest.fixture(autouse=True)
@@ -32,6 +36,7 @@ def home(tmp_path, monkeypatch):
     """Each test has a data folder of its own, with an awkward name, and is offline until it asks for `hub`."""
     folder = tmp_path / "李 小 明"
     monkeypatch.setenv("RIDGELINE_HOME", str(folder))
+    private_home(tmp_path, monkeypatch)
     monkeypatch.setenv("HF_TOKEN", "test-token")
     monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
     with socket.socket() as deaf:
@@ -63,11 +68,11 @@ def random_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def starter_sources():
     """The publisher's files by Hub name, from the real Hugging Face, kept between runs."""
-    folder = platformdirs.user_cache_path("ridgeline", appauthor=False) / "test-sources"
+    folder = SOURCES_FOLDER
     wanted = [HubPath(names.STARTERS[starter], file) for starter, files in SOURCE_FILES.items() for file in files]
     try:
         if missing := [path for path in wanted if not (folder / str(path)).exists()]:
-            with Hub() as client:
+            with mock.patch.dict(os.environ, REAL_ENVIRONMENT, clear=True), Hub() as client:
                 finish(transfer.download(client, {folder / str(path): client.resolve(path) for path in missing}, ""))
     except HubError as error:
         if os.environ.get("CI"):

@@ -13,6 +13,8 @@ class Chat:
 
     id: str = field(default_factory=new_id)
     title: str = ""
+    model: str = ""
+    """The MODEL string of the last one to answer."""
     system_prompt: str = ""
     thinks: bool | None = None
     thinking_budget: int | None = None

@@ -17,6 +17,7 @@ MIGRATIONS = [
         """CREATE TABLE chats (
             id TEXT PRIMARY KEY,
             title TEXT NOT NULL DEFAULT '',
+            model TEXT NOT NULL DEFAULT '',
             system_prompt TEXT NOT NULL DEFAULT '',
             thinks INTEGER,
             thinking_budget INTEGER,

@@ -7,17 +7,22 @@ from collections.abc import Sequence
 import click
 
 from core import __version__
+from core.cli.bench import bench
 from core.cli.chat import chat
+from core.cli.compare import compare
 from core.cli.detect import detect
 from core.cli.download import download
 from core.cli.models import models
 from core.cli.plan import plan
+from core.cli.probe import probe
 from core.cli.recommend import recommend
+from core.cli.tune import tune
 from core.errors import RidgelineError, explain
 
 
 @click.group(
-    commands=[detect, recommend, plan, download, models, chat], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[detect, recommend, plan, download, models, chat, probe, bench, tune, compare],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="Ridgeline")
 def ridgeline() -> None:

@@ -11,7 +11,7 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
-from core.jobs import Event, Job, Progress, T, TransferProgress, finish
+from core.jobs import Countdown, Event, Job, Progress, T, TransferProgress, finish
 
 LOG_INTERVAL_S = 5
 
@@ -48,28 +48,31 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 def run(job: Job[T]) -> T:
     """Finish a job, with a progress bar on a terminal and a line now and then in a log."""
     if not sys.stderr.isatty():
-        return finish(job, _TransferLog().note)
+        return finish(job, _ProgressLog().note)
     columns = [
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TextColumn("{task.fields[figures]}"),
     ]
     with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("", total=1, figures="")
+        task, countdown = bar.add_task("", total=1, figures=""), Countdown()
 
         def draw(event: Event) -> None:
             if isinstance(event, Progress | TransferProgress):
-                figures = event.figures if isinstance(event, TransferProgress) else ""
+                figures = event.figures if isinstance(event, TransferProgress) else countdown.text(event.fraction)
                 bar.update(task, description=printable(event.stage), completed=event.fraction or 0, figures=figures)
 
         return finish(job, draw)
 
 
-class _TransferLog:
+class _ProgressLog:
     def __init__(self) -> None:
-        self._next_s = 0.0
+        self._next_s, self._started_s = 0.0, time.monotonic()
 
     def note(self, event: Event) -> None:
         if isinstance(event, TransferProgress) and time.monotonic() >= self._next_s:
             self._next_s = time.monotonic() + LOG_INTERVAL_S
             say(f"{event.stage}: {event.figures}")
+        elif isinstance(event, Progress) and time.monotonic() >= max(self._next_s, self._started_s + LOG_INTERVAL_S):
+            self._next_s = time.monotonic() + LOG_INTERVAL_S
+            say(event.stage)

@@ -9,10 +9,12 @@ from core.chat.message import Attachment, Message
 from core.chat.reply import ENDING_NOTES, ReplySoFar, summary_of
 from core.cli import output
 from core.errors import ContextFullError
-from core.jobs import Event, finish
+from core.jobs import Event, finish, transformed
+from core.lab import watch
 from core.options import Overrides
 from core.running import full_context, turns
 from core.running.session import Session
+from core.settings import ENGINE_OPTIONS
 
 
 def resume(archive: Archive, title: str | None, system_prompt: str | None) -> Conversation:
@@ -93,6 +95,7 @@ class Talk:
 
     def _stream(self, question: Message, is_shown: bool) -> Message:
         asking = turns.ask(self.session, self.archive, self.conversation, question, self._overrides())
+        asking = transformed(watch.watched(self.session, asking), _warn_of_slowdown)
         if not is_shown:
             return finish(asking)
         shown = Message("assistant", "")
@@ -113,3 +116,11 @@ class Talk:
                 output.show()
         output.say(f"[{summary_of(reply)}]")
         return reply
+
+
+def _warn_of_slowdown(event: Event) -> Event:
+    if isinstance(event, watch.Slowdown):
+        flags = [word for name, value in event.overrides.items() for word in ENGINE_OPTIONS[name].arguments(value)]
+        output.say("")
+        output.warn([f"{event.sentence} Start again{' with ' * bool(flags)}{' '.join(flags)}."])
+    return event

@@ -69,7 +69,15 @@ class Checkpoint:
     """Marks a point that a later prompt may want to go back to."""
 
 
-Chunk: TypeAlias = str | Image | Checkpoint
+@dataclass(frozen=True)
+class Filler:
+    """So many arbitrary tokens, for timing. With one seed, a longer run begins with a shorter one."""
+
+    count: int
+    seed: int = 0
+
+
+Chunk: TypeAlias = str | Image | Checkpoint | Filler
 """Each text chunk is tokenized alone, so a control token cut across two stays plain text."""
 
 
@@ -105,6 +113,17 @@ class Streamed(Event):
 class Completion:
     ending: Ending
     usage: Usage
+    token_times_s: tuple[float, ...] = ()
+    """On the engine's clock, if they were asked for."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    tokens: int
+    perplexity: float
+    kld_mean: float
+    kld_99: float
+    top1_agreement: float
 
 
 class Command(Generic[Result]):
@@ -157,6 +176,7 @@ class Generate(Command[Completion]):
     sampling: Sampling
     starts_in_reasoning: bool = False
     shelf: Shelf | None = None
+    times_tokens: bool = False
 
 
 @dataclass(frozen=True)
@@ -167,6 +187,34 @@ class CountTokens(Command[int]):
 @dataclass(frozen=True)
 class SaveStates(Command[None]):
     """Put every idle slot on its shelf now. The engine also does so when it is left alone."""
+
+
+@dataclass(frozen=True)
+class Score(Command[Scores]):
+    """Run the loaded model over a text, in place of its context. Only ending the engine stops it."""
+
+    text: str = field(repr=False)
+    path: Path
+    """The reference writes its predictions here, and the others read them."""
+    window_tokens: int
+    most_windows: int
+    most_bytes: int
+    is_reference: bool = False
+
+
+@dataclass(frozen=True)
+class DescribeVocabulary(Command[str]):
+    """A digest that is equal for files with the same tokens."""
+
+    path: Path
+
+
+@dataclass(frozen=True)
+class Quantize(Command[None]):
+    source: Path
+    target: Path
+    quant: str
+    threads: int
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import itertools
 import queue
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -15,8 +15,14 @@ from core.engine.protocol import Cancel, Command, Done, Result
 from core.errors import EngineError, RidgelineError
 from core.jobs import TICK, TICK_S, Job
 
-# Huge pages speed up weights that are read into RAM rather than mapped.
-_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "OPENBLAS_NUM_THREADS": "1"}
+_ENVIRONMENT = {
+    # Huge pages speed up weights that are read into RAM rather than mapped.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # On a crash ggml would start a debugger, whose output buries the reason.
+    "GGML_NO_BACKTRACE": "1",
+}
+_OUT_OF_MEMORY = ("out of memory", "outofdevicememory", "bad_alloc", "memoryerror", "insufficient memory")
 _KILLED = (-9, 137)
 _ILLEGAL_INSTRUCTION = (-4, 0xC000001D)
 
@@ -26,7 +32,7 @@ class Engine:
 
     def __init__(self) -> None:
         self._ids = itertools.count()
-        self._inboxes: dict[int, queue.SimpleQueue[Any]] = {}
+        self._inboxes: dict[int, queue.SimpleQueue[tuple[int, Any]]] = {}
         self._lock = threading.Lock()
         self._ended = threading.Event()
         self._closing = False
@@ -44,31 +50,39 @@ class Engine:
         return self._child.pid
 
     def request(self, command: Command[Result]) -> Job[Result]:
-        inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        (result,) = yield from self.request_all([command])
+        return result
+
+    def request_all(self, commands: Sequence[Command[Result]]) -> Job[list[Result]]:
+        """Send commands together. Their events are mixed, and the first failure ends them all."""
+        inbox: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
         with self._lock:
             if self.failure:
                 raise self.failure
-            request_id = next(self._ids)
-            self._inboxes[request_id] = inbox
+            numbered = {next(self._ids): command for command in commands}
+            self._inboxes |= dict.fromkeys(numbered, inbox)
+        results: dict[int, Result] = {}
         try:
-            self._child.send((request_id, command))
-            while True:
+            for addressed in numbered.items():
+                self._child.send(addressed)
+            while len(results) < len(numbered):
                 try:
-                    message = inbox.get(timeout=TICK_S)
+                    request_id, message = inbox.get(timeout=TICK_S)
                 except queue.Empty:
                     message = TICK
                 if isinstance(message, Done):
-                    result: Result = message.result
-                    return result
-                if isinstance(message, RidgelineError):
+                    results[request_id] = message.result
+                elif isinstance(message, RidgelineError):
                     raise message
-                yield message
-        except (GeneratorExit, KeyboardInterrupt):
-            self._child.send((request_id, Cancel()))
-            raise
+                else:
+                    yield message
+            return [results[request_id] for request_id in numbered]
         finally:
+            for request_id in numbered.keys() - results.keys():
+                self._child.send((request_id, Cancel()))
             with self._lock:
-                del self._inboxes[request_id]
+                for request_id in numbered:
+                    del self._inboxes[request_id]
 
     def post(self, command: Command[Any]) -> Callable[[], None]:
         """Send a command whose answer nobody waits for. Returns the function that cancels it."""
@@ -97,18 +111,18 @@ class Engine:
         with self._lock:
             if isinstance(message, Exit):
                 self.failure = EngineError("The model was unloaded.") if self._closing else explain_exit(message)
-                for inbox in self._inboxes.values():
-                    inbox.put(self.failure)
+                for request_id, inbox in self._inboxes.items():
+                    inbox.put((request_id, self.failure))
                 self._ended.set()
             elif message[0] in self._inboxes:
-                self._inboxes[message[0]].put(message[1])
+                self._inboxes[message[0]].put(message)
 
 
 def explain_exit(ending: Exit) -> EngineError:
     log = ending.log.lower()
     if ending.status in _ILLEGAL_INSTRUCTION:
         reason = "The engine was built for instructions that this CPU lacks. Build it again on this computer."
-    elif "out of memory" in log or "outofdevicememory" in log or "bad_alloc" in log:
+    elif any(words in log for words in _OUT_OF_MEMORY):
         reason = "The engine ran out of memory. Choose a smaller context or file."
     elif ending.status in _KILLED:
         reason = "The engine was killed, by another program or by the system for lack of memory."

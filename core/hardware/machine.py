@@ -1,8 +1,8 @@
 """An immutable description of a computer. None always means unknown."""
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from core.units import GIB
 
@@ -31,6 +31,8 @@ class Gpu:
     device: str | None = None
     """The engine's name for it, such as CUDA0."""
     is_switched_off: bool = False
+    shared_bytes: int | None = None
+    """RAM that it is using beside its own memory."""
 
     @property
     def identity(self) -> str:
@@ -61,6 +63,8 @@ class Machine:
     vram_headroom_bytes: int | None = None
     """As its owner set it, in place of the operating system's usual."""
     ram_headroom_bytes: int | None = None
+    safe_bytes: Mapping[str, int] = field(default_factory=dict)
+    """By device: the most that a probe found safe for the file being planned."""
 
     @property
     def summary(self) -> str:

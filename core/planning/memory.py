@@ -39,6 +39,8 @@ def itemize(file: ModelFile, settings: Settings, parts: list[Part], backend: str
         # The embedding stays in RAM. A tied model on a GPU holds a second copy there as its output.
         if part.device == HOST and (shape.output or not part.output.size_bytes):
             weights_bytes += shape.embedding.size_bytes
+        if part.device != HOST and parts[-1].experts.size_bytes:
+            weights_bytes += (settings.moe_cache_mib or 0) * MIB // (len(parts) - 1)
         items.append(
             DeviceMemory(
                 device=part.device,

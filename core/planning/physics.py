@@ -19,6 +19,8 @@ FITTED_BACKENDS = ("cuda", "vulkan", "rocm", "metal", "sycl")
 _GENERATIONS = {"Ampere": "ampere_card"} | dict.fromkeys(("Pascal", "Volta", "Turing", "GCN 5.1"), "older_card")
 _USEFUL_CORES = 12
 """More than this add efficiency cores and waiting, not speed."""
+_FASTEST_GDDR_GBPS = 1792
+"""Cards with more bandwidth than this have stacked memory, and no more arithmetic for it."""
 
 
 class Rates(NamedTuple):
@@ -35,7 +37,7 @@ class GpuTraits(NamedTuple):
 
     def arithmetic(self, k: Mapping[str, float]) -> float:
         """In proportion to bandwidth, as cards are built. Integrated GPUs have more for theirs, old cards less."""
-        return self.bandwidth_gbps * 1e9 * k[f"arithmetic_{self.kind}"]
+        return min(self.bandwidth_gbps, _FASTEST_GDDR_GBPS) * 1e9 * k[f"arithmetic_{self.kind}"]
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ class Placer:
             mmproj=self._file.projector.model if self._file.projector and wishes.vision else None,
         )
         base = replace(base, **fixed)
-        self._check(base)
+        self.check(base)
         tried = []
         for arrangement in self._candidates(base, fixed):
             if arrangement.fit is Fit.COMFORTABLE:
@@ -81,7 +81,7 @@ class Placer:
             fixed.setdefault("cache_type_v", "f16" if fixed.get("flash_attn") == "off" else cache_type)
         return fixed
 
-    def _check(self, settings: Settings) -> None:
+    def check(self, settings: Settings) -> None:
         if unknown := [name for name in settings.device_names if name not in self._gpus]:
             raise RidgelineError(
                 f"--device names {unknown[0]}, and the engine has {', '.join(self._gpus) or 'no GPU'}."

@@ -1,15 +1,17 @@
 """The one estimator: the window, the commands and the loader all ask it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from core.errors import RidgelineError
 from core.hardware.machine import Machine
 from core.models.model_file import ModelFile
-from core.planning import pools
+from core.planning import layout, pools
+from core.planning.findings import Findings
 from core.planning.memory import DeviceMemory
-from core.planning.placement import Placer
+from core.planning.placement import Arrangement, Placer
 from core.planning.pools import Fit, Pool
 from core.planning.quality import quality_of
 from core.planning.speed import Basis, Run, Site, Speed, SpeedEstimator, site_of
@@ -63,6 +65,10 @@ class Plan:
             return f"GPU + CPU layers ({layer_count + 1 - self.settings.n_gpu_layers}/{layer_count})"
         return f"GPU + CPU experts ({min(self.settings.expert_layers_on_cpu, layer_count)}/{layer_count})"
 
+    def speed_at(self, depth: int) -> Speed:
+        parts = layout.divide(self.file.shape, self.settings)
+        return self.planner.estimator.speed(self.file, self.settings, parts, depth)
+
     @cached_property
     def max_context(self) -> int:
         return self.planner.placer(self.file).largest_context(self.settings)
@@ -84,10 +90,12 @@ class Plan:
         if self.fit is Fit.IMPOSSIBLE:
             yield self.shortfall
         elif self.fit is Fit.TIGHT:
-            yield (
-                f"A tight fit. {self.shortfall} It should load, but probe for the context cliff: "
-                "compare its speed with a smaller context's."
-            )
+            yield f"A tight fit. {self.shortfall} It should load, but probe for the context cliff in the Lab."
+        ceiling = self.planner.findings.ceiling_for(self.file)
+        if ceiling and self.settings.ctx_size > ceiling.safe_context:
+            yield f"The probe found a cliff at a context of {ceiling.first_slow:,}. {ceiling.safe_context:,} is safe."
+        elif ceiling and self.settings.ctx_size < self.wishes.context and "ctx_size" not in self.wishes.overrides:
+            yield f"The context is held to {ceiling.safe_context:,}, under the cliff that the probe found."
 
     def _setting_warnings(self) -> Iterator[str]:
         settings, shape = self.settings, self.file.shape
@@ -132,21 +140,45 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, machine: Machine, runs: Sequence[Run] = ()) -> None:
+    def __init__(self, machine: Machine, runs: Sequence[Run] = (), findings: Findings | None = None) -> None:
         self.machine = machine
         self.gpus = pools.usable_gpus(machine)
         self.estimator = SpeedEstimator(machine, self.gpus, runs)
+        self.findings = findings or Findings()
+
+    def machine_for(self, file: ModelFile) -> Machine:
+        ceiling = self.findings.ceiling_for(file)
+        return replace(self.machine, safe_bytes=ceiling.limits_bytes) if ceiling else self.machine
 
     def placer(self, file: ModelFile) -> Placer:
-        return Placer(self.machine, self.gpus, file)
+        return Placer(self.machine_for(file), self.gpus, file)
 
     def plan(self, file: ModelFile, wishes: Wishes) -> Plan:
-        arrangement = self.placer(file).choose(wishes)
-        settings, parts, memory, filled = arrangement
-        if wishes.depth > settings.slot_context:
+        placer, ceiling = self.placer(file), self.findings.ceiling_for(file)
+        safely = replace(wishes, context=min(wishes.context, ceiling.safe_context)) if ceiling else wishes
+        arrangement = placer.choose(safely)
+        if (tuning := self.findings.tuning_for(file)) and tuning.site == site_of(arrangement.parts):
+            # The user's own settings may rule the tuned ones out, and so may the memory that is free now.
+            with suppress(RidgelineError):
+                overrides = {**tuning.at(arrangement.settings.ctx_size), **wishes.overrides}
+                tuned = placer.choose(replace(safely, overrides=overrides))
+                is_as_good = tuned.fit <= arrangement.fit and site_of(tuned.parts) == tuning.site
+                arrangement = tuned if is_as_good else arrangement
+        if wishes.depth > arrangement.settings.slot_context:
             raise RidgelineError(
-                f"--depth {wishes.depth:,} is beyond the context of {settings.slot_context:,} tokens. Raise -c."
+                f"--depth {wishes.depth:,} is beyond the context of {arrangement.settings.slot_context:,} tokens. "
+                "Raise -c."
             )
+        return self._plan_of(file, wishes, arrangement)
+
+    def pinned(self, plan: Plan, settings: Settings) -> Plan:
+        """Exactly these settings, whatever the Lab has found before."""
+        placer = Placer(self.machine, self.gpus, plan.file)
+        placer.check(settings)
+        return self._plan_of(plan.file, plan.wishes, placer.arrange(settings))
+
+    def _plan_of(self, file: ModelFile, wishes: Wishes, arrangement: Arrangement) -> Plan:
+        settings, parts, memory, filled = arrangement
         speed = self.estimator.speed(file, settings, parts, wishes.depth)
         return Plan(
             file, wishes, settings, memory, filled, arrangement.fit, site_of(parts), speed, *quality_of(file), self

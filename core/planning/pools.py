@@ -16,7 +16,8 @@ USUAL_VRAM_HEADROOM_BYTES = {"windows": GIB, "linux": 640 * MIB, "macos": GIB}
 USUAL_RAM_HEADROOM_BYTES = {"windows": 3 * GIB, "linux": GIB, "macos": 3 * GIB}
 _MARGIN_BYTES = 256 * MIB
 """Kept clear of what is free now, when other programs already hold more than the headroom."""
-_DRIVER_BYTES = {"cuda": 400 * MIB, "rocm": 400 * MIB}
+_CUDA_DRIVER_BYTES, _CUDA_DRIVER_SHARE = 400 * MIB, 0.009
+"""A larger chip reserves more: up to 726 MiB was measured on an 80 GiB H100."""
 _OTHER_DRIVER_BYTES = 150 * MIB
 _PROCESS_BYTES = 200 * MIB
 
@@ -107,7 +108,7 @@ def fill(machine: Machine, gpus: dict[str, Gpu], memory: Sequence[DeviceMemory])
     ram_overhead_bytes = _PROCESS_BYTES + CHECKPOINTS_KEPT * sum(item.recurrent_bytes for item in memory)
     for item in memory:
         gpu = gpus.get(item.device)
-        driver_bytes = _DRIVER_BYTES.get(gpu.backend or "", _OTHER_DRIVER_BYTES) if gpu else 0
+        driver_bytes = _driver_bytes(gpu) if gpu else 0
         if gpu and gpu.vram_bytes:
             limits = _vram_limits(machine, gpu)
             evictable_bytes = item.vision_bytes if machine.os == "windows" else 0
@@ -123,11 +124,22 @@ def fill(machine: Machine, gpus: dict[str, Gpu], memory: Sequence[DeviceMemory])
     limits = _limits(
         machine.ram_bytes, machine.ram_free_bytes, machine.ram_headroom_bytes, USUAL_RAM_HEADROOM_BYTES[machine.os]
     )
-    return [*pools, Pool(RAM, *limits, together, ram_overhead_bytes)]
+    return [_held_to_what_is_safe(machine, pool) for pool in (*pools, Pool(RAM, *limits, together, ram_overhead_bytes))]
 
 
 def worst_fit(pools: Iterable[Pool]) -> Fit:
     return max((pool.fit for pool in pools), default=Fit.COMFORTABLE)
+
+
+def _held_to_what_is_safe(machine: Machine, pool: Pool) -> Pool:
+    safe_bytes = machine.safe_bytes.get(pool.items.device)
+    return pool._replace(comfortable_bytes=min(pool.comfortable_bytes, safe_bytes)) if safe_bytes else pool
+
+
+def _driver_bytes(gpu: Gpu) -> int:
+    if gpu.backend not in ("cuda", "rocm"):
+        return _OTHER_DRIVER_BYTES
+    return max(_CUDA_DRIVER_BYTES, round(_CUDA_DRIVER_SHARE * (gpu.vram_bytes or 0)))
 
 
 def _vram_limits(machine: Machine, gpu: Gpu) -> tuple[int, int, int]:

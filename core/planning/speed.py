@@ -78,6 +78,7 @@ def placement_key(settings: Settings) -> str:
         "cache_type_k",
         "cache_type_v",
         "flash_attn",
+        "moe_cache_mib",
     )
     return " ".join(str(getattr(settings, name)) for name in names)
 

@@ -25,7 +25,7 @@ def planner_here(wishes: Wishes, loaded: Session | None = None) -> Job[Planner]:
     if loaded:
         machine = loaded.as_if_unloaded(machine)
     try:
-        return Planner(machine, measurements.recent_runs(machine))
+        return Planner(machine, measurements.recent_runs(machine), measurements.findings(machine))
     except RidgelineError as error:
         return Planner(replace(machine, warnings=(*machine.warnings, error.message)))
 

@@ -70,7 +70,7 @@ def load(model: str, planner: Planner, wishes: Wishes, *, anyway: bool = False) 
         info = yield from engine.request(LoadModel(local.weights[0], local.projector, plan.settings))
         yield Progress("Warming up")
         allocation = yield from engine.request(OpenContext(plan.settings))
-        session = Session(engine, plan, info, allocation)
+        session = Session(engine, plan, local, info, allocation)
         if wishes.vision and not plan.wishes.vision:
             session.warnings.append(why_blind)
         return session
@@ -104,7 +104,7 @@ def confirmed(plan: Plan, dry_run: Allocation) -> Plan:
         )
         for index, item in enumerate(plan.memory)
     ]
-    filled = pools.fill(plan.planner.machine, plan.planner.gpus, memory)
+    filled = pools.fill(plan.planner.machine_for(plan.file), plan.planner.gpus, memory)
     return replace(plan, memory=memory, pools=filled, fit=pools.worst_fit(filled))
 
 

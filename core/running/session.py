@@ -27,15 +27,12 @@ from core.errors import RidgelineError
 from core.hardware.machine import Gpu, Machine
 from core.jobs import Job
 from core.models import catalogue
+from core.models.library import LocalModel
 from core.options import NO_OVERRIDES, Overrides
 from core.planning.planner import LOCK_REFUSED, Plan
-from core.planning.pools import Fit
-from core.planning.speed import Run, placement_key
 from core.running import measurements
 from core.settings import SAMPLING_OPTIONS, Sampling, only
 
-FEWEST_TOKENS_MEASURED = 16
-FEWEST_PROMPT_TOKENS_MEASURED = 256
 SLOWEST_THINKER_TOKENS_PER_S = 20
 SAVING_PATIENCE_S = 15
 
@@ -50,13 +47,16 @@ def sampling_for(plan: Plan, overrides: Overrides = NO_OVERRIDES) -> Sampling:
 
 
 class Session(AbstractContextManager["Session"]):
-    def __init__(self, engine: Engine, plan: Plan, info: ModelInfo, allocation: Allocation) -> None:
+    def __init__(self, engine: Engine, plan: Plan, local: LocalModel, info: ModelInfo, allocation: Allocation) -> None:
         self.engine = engine
+        self.local = local
         self.plan = plan
         self.info = info
         self.allocation = allocation
         self.prompts = PromptBuilder(info)
         self.warnings = list(dict.fromkeys([*plan.warnings, *[LOCK_REFUSED] * info.lock_refused]))
+        self.is_slowed = False
+        """Something is known to be holding the reply back, so its speed says nothing of the model."""
         self._read_ahead: tuple[list[Message], Callable[[], None]] | None = None
 
     def __exit__(self, *exception: object) -> None:
@@ -106,8 +106,10 @@ class Session(AbstractContextManager["Session"]):
             # A reply that was stopped is a measurement too, but the engine stops first.
             generation.close()
             self._stop_reading_ahead()
-            if reply.usage:
-                self._measure(reply.usage, has_images=any(message.pictures for message in messages))
+            if reply.usage and not self.is_slowed:
+                measurements.record_usage(
+                    self.plan, reply.usage, has_images=any(message.pictures for message in messages)
+                )
 
     def read_ahead(self, messages: Sequence[Message], overrides: Overrides, shelf: Shelf) -> None:
         """Have the engine take in a reply as later prompts will show it, while the user is still reading."""
@@ -119,16 +121,19 @@ class Session(AbstractContextManager["Session"]):
         return self.engine.request(CountTokens(chunks))
 
     def close(self) -> None:
-        """Save the chats' states, so that they resume at once, and end the engine."""
-        self._stop_reading_ahead()
-        deadline_s = time.monotonic() + SAVING_PATIENCE_S
         try:
-            with suppress(RidgelineError), closing(self.engine.request(SaveStates())) as saving:
-                for _ in saving:
-                    if time.monotonic() > deadline_s:
-                        break
+            self.save_states()
         finally:
             self.engine.close()
+
+    def save_states(self) -> None:
+        """So that the chats resume at once with another engine."""
+        self._stop_reading_ahead()
+        deadline_s = time.monotonic() + SAVING_PATIENCE_S
+        with suppress(RidgelineError), closing(self.engine.request(SaveStates())) as saving:
+            for _ in saving:
+                if time.monotonic() > deadline_s:
+                    break
 
     def as_if_unloaded(self, machine: Machine) -> Machine:
         if self.engine.failure:
@@ -151,27 +156,3 @@ class Session(AbstractContextManager["Session"]):
             if [(each.id, each.text) for each in messages] != [(each.id, each.text) for each in unless_for]:
                 self._read_ahead = None
                 cancel()
-
-    def _measure(self, usage: Usage, *, has_images: bool) -> None:
-        if usage.generated_tokens < FEWEST_TOKENS_MEASURED or not usage.tokens_per_s or not usage.first_token_s:
-            return
-        # A tight fit may be past the context cliff, and would teach the planner that every size is slow.
-        if self.plan.fit is not Fit.COMFORTABLE:
-            return
-        plan, depth = self.plan, usage.prompt_tokens + usage.generated_tokens // 2
-        expected = plan.planner.estimator.expected(plan.file, plan.settings, depth)
-        evaluated = usage.prompt_tokens - usage.cached_tokens
-        is_prompt_telling = evaluated >= FEWEST_PROMPT_TOKENS_MEASURED and not has_images
-        run = Run(
-            model=plan.file.model,
-            placement=placement_key(plan.settings),
-            site=plan.site,
-            depth=depth,
-            tokens_per_s=usage.tokens_per_s,
-            expected_tokens_per_s=expected.tokens_per_s,
-            prompt_tokens_per_s=evaluated / usage.first_token_s if is_prompt_telling else None,
-            expected_prompt_tokens_per_s=expected.prompt_tokens_per_s,
-        )
-        # The reply matters more. The next look at this computer warns of a broken store.
-        with suppress(RidgelineError):
-            measurements.record(plan.planner.machine, run)

@@ -1,7 +1,6 @@
 """One question and its reply, in a conversation that is being kept."""
 
 import os
-from contextlib import closing
 from dataclasses import replace
 
 from core.chat.archive import Archive, states_folder
@@ -10,7 +9,7 @@ from core.chat.message import Message
 from core.chat.reply import ReplySoFar
 from core.engine.protocol import Shelf
 from core.errors import RidgelineError
-from core.jobs import Job
+from core.jobs import Event, Job, transformed
 from core.options import Overrides
 from core.running.session import Session
 
@@ -23,27 +22,27 @@ def ask(
 ) -> Job[Message]:
     """A question that the engine refuses is not added. A reply is kept as it grows, however it ends."""
     shelf = _shelf(conversation.chat) if archive.is_on_disk else None
-    reply = None
-    with closing(session.reply(conversation.history_for(question), overrides, shelf)) as replying:
-        try:
-            while True:
-                event = next(replying)
-                if isinstance(event, ReplySoFar):
-                    if reply is None:
-                        archive.add(conversation, question)
-                    (archive.update if reply else archive.add)(conversation, event.message)
-                    reply = event.message
-                yield event
-        except StopIteration as stop:
-            finished: Message = stop.value
-            if reply is None:
-                archive.add(conversation, question)
-            archive.add(conversation, finished)
-            return finished
-        except (GeneratorExit, KeyboardInterrupt):
-            if reply:
-                archive.update(conversation, replace(reply, ending="stopped"))
-            raise
+    replies: list[Message] = []
+
+    def keep(reply: Message) -> None:
+        if not replies:
+            archive.add(conversation, question)
+            archive.change(conversation.chat, model=session.plan.file.model)
+        (archive.update if replies else archive.add)(conversation, reply)
+        replies[:] = [reply]
+
+    def note(event: Event) -> Event:
+        if isinstance(event, ReplySoFar):
+            keep(event.message)
+        return event
+
+    try:
+        keep((yield from transformed(session.reply(conversation.history_for(question), overrides, shelf), note)))
+    except (GeneratorExit, KeyboardInterrupt):
+        if replies:
+            keep(replace(replies[0], ending="stopped"))
+        raise
+    return replies[0]
 
 
 def read_ahead(session: Session, conversation: Conversation, reply: Message, overrides: Overrides) -> None:

@@ -1,58 +1,88 @@
-"""What stands above the editor for as long as it is true: the model's state, and chats that are not being saved."""
+"""What stands above the editor for as long as it is true: the model's state, a slowdown, unsaved chats."""
 
-import time
+from collections.abc import Callable
+from functools import partial
 
+from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
 from core.database import DamagedStoreError
-from core.errors import DoesNotFitError
-from core.jobs import Progress
-from core.units import duration_text
+from core.errors import DoesNotFitError, RidgelineError
+from core.jobs import Countdown, Progress
+from core.lab.watch import Slowdown
+from core.planning.wishes import Wishes
 from gui.chat.chats import Chats
 from gui.shared.bars import Bar
-from gui.shared.host import ModelHost
+from gui.shared.host import ModelHost, Order
 from gui.shared.notice import Notice
 from gui.shared.theme import M
 from gui.shared.widgets import Button, Label, column, frame, row
 
+_LENT = "The Lab is using the model. A message sent now waits until it is done."
+
 
 class Banners(QWidget):
+    choosing = Signal()
+    ordered = Signal(Order)
+
     def __init__(self, host: ModelHost, chats: Chats) -> None:
         super().__init__()
         self._host, self._chats = host, chats
-        self._load_started_s: float | None = None
+        self._countdown = Countdown()
+        self._dismissed = ""
         self.warnings = Label(role="warning", wraps=True)
-        self.model, self.store = Notice(), Notice()
+        self.model, self.store, self.slowdown = Notice(), Notice(), Notice()
         self._stage, self._bar = Label(role="muted"), Bar("Loading progress")
         self._stage.setMinimumWidth(130)
         self._loading = frame(row(self._stage, self._bar, Button("Cancel", host.cancel), spacing=M))
-        self.setLayout(column(self.warnings, self.store, self.model, self._loading))
+        self.setLayout(column(self.warnings, self.store, self.model, self.slowdown, self._loading))
         host.changed.connect(self._show_model)
         host.progressed.connect(self._show_loading)
+        chats.opened.connect(self._show_absence)
         chats.trouble_changed.connect(self._show_store)
         self._show_model()
         self._show_store()
 
     def _show_model(self) -> None:
         host = self._host
-        self.warnings.show_text("\n".join(host.session.warnings) if host.session else "")
-        self._loading.setVisible(host.is_loading)
+        self.warnings.show_text("\n".join(host.session.warnings) if host.session else _LENT * host.is_lent)
+        self._loading.setVisible(host.is_loading and not host.is_lent)
         self._bar.set_fraction(0)
-        self._load_started_s = None
+        self._countdown, self._dismissed = Countdown(), ""
+        self.slowdown.hide()
+        self._show_absence()
+
+    def _show_absence(self) -> None:
+        host, conversation = self._host, self._chats.current
         if isinstance(host.error, DoesNotFitError):
             self.model.report(host.error, {"Try again": host.reload, "Load anyway": lambda: host.reload(anyway=True)})
         elif host.error:
             self.model.report(host.error, {"Reload": host.reload})
+        elif conversation.chat.leaf_id and not (host.session or host.is_loading):
+            title = conversation.branch()[-1].model
+            order = Order(conversation.chat.model, title, Wishes())
+            again = {"Load it again": partial(self.ordered.emit, order)} if order.model else {}
+            absence = "No model is loaded." + f" This chat was with {title}." * bool(title)
+            self.model.report(RidgelineError(absence), {**again, "Choose a model": self.choosing.emit})
         else:
             self.model.hide()
 
     def _show_loading(self, event: Progress) -> None:
-        self._stage.setText(event.stage)
+        self._stage.setText(", ".join(filter(None, [event.stage, self._countdown.text(event.fraction)])))
         if event.fraction is not None:
             self._bar.set_fraction(event.fraction)
-            self._load_started_s = self._load_started_s or time.monotonic()
-            if (elapsed_s := time.monotonic() - self._load_started_s) > 1 and event.fraction:
-                self._stage.setText(f"{event.stage}, {duration_text(elapsed_s * (1 / event.fraction - 1))} left")
+
+    def show_slowdown(self, slowdown: Slowdown, stop_reply: Callable[[], None]) -> None:
+        def fix() -> None:
+            stop_reply()
+            self._host.adjust(slowdown.overrides)
+
+        def dismiss() -> None:
+            self._dismissed = slowdown.cause.kind
+            self.slowdown.hide()
+
+        if slowdown.cause.kind != self._dismissed:
+            self.slowdown.report(RidgelineError(slowdown.sentence), {slowdown.fix: fix, "Dismiss": dismiss})
 
     def _show_store(self) -> None:
         if trouble := self._chats.archive.trouble:

@@ -1,6 +1,7 @@
 """Prose as rich text. It is only ever text: no HTML, no images, and links open on a click alone."""
 
 import math
+import re
 from functools import cache
 
 from markdown_it import MarkdownIt
@@ -17,6 +18,8 @@ MONOSPACED = ("Consolas", "DejaVu Sans Mono", "monospace")
 
 def to_html(markdown: str) -> str:
     rendered: str = _parser().render(markdown).rstrip()
+    # Qt drops a cell's border if the cell has a style of its own.
+    rendered = re.sub(r'<(t[hd]) style="text-align:(\w+)">', r'<\1 align="\2">', rendered)
     return rendered.replace("<table>", '<table class="grid" cellspacing="0" cellpadding="6">')
 
 
@@ -38,7 +41,7 @@ def _style_sheet(palette: Colors) -> str:
         code, pre {{ font-family: {", ".join(map(repr, MONOSPACED))}; font-size: 13px; }}
         code {{ background-color: {palette.border}; }}
         pre {{ white-space: pre-wrap; margin: 0; }}
-        table.grid {{ border-collapse: collapse; margin-bottom: 10px; }}
+        table.grid {{ border-collapse: collapse; margin-top: 8px; margin-bottom: 10px; }}
         table.grid td, table.grid th {{ border: 1px solid {palette.border}; }}
     """
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from PySide6.QtCore import QTimer, Signal
+from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QGuiApplication, QKeySequence, QShortcut
 from PySide6.QtWidgets import QMessageBox, QStackedWidget, QWidget
 
@@ -111,9 +111,13 @@ class ChatPage(QWidget):
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         dropped = event.mimeData()
         has_files = any(address.isLocalFile() for address in dropped.urls())
+        # Never a move, after which the file manager would delete the file.
+        event.setDropAction(Qt.DropAction.CopyAction)
         event.setAccepted(bool(attachable_files(dropped)) if has_files else dropped.hasImage() or dropped.hasText())
 
     def dropEvent(self, event: QDropEvent) -> None:
+        event.setDropAction(Qt.DropAction.CopyAction)
+        event.accept()
         self.composer.take(event.mimeData())
         self.composer.setFocus()
 
@@ -124,6 +128,8 @@ class ChatPage(QWidget):
         self.composer.tray.failed.connect(self._attaching_failed)
         self.composer.editor.went_back.connect(partial(self._redo_last, "user"))
         self._draft_timer.timeout.connect(partial(self._keep_draft, at_once=True))
+        self.banners.choosing.connect(self.welcome.choosing)
+        self.banners.ordered.connect(self.welcome.ordered)
         self.welcome.suggested.connect(self._send_text)
         self.transcript.redone.connect(self._redo)
         self.transcript.version_chosen.connect(self._show_version)
@@ -141,7 +147,6 @@ class ChatPage(QWidget):
             "Esc": self.stop,
             "Ctrl+N": self.sidebar.new_chat.click,
             "Ctrl+F": self.sidebar.search.setFocus,
-            "Ctrl+O": self.composer.browse,
             "Ctrl+R": partial(self._redo_last, "assistant"),
             "Ctrl+Shift+C": self._copy_last,
             "Ctrl+PgUp": partial(self.sidebar.step, -1),
@@ -204,10 +209,12 @@ class ChatPage(QWidget):
         # The draft stays in the editor until the engine takes it, so a refusal loses nothing.
         is_from_editor = question.id not in conversation.messages
         self.composer.editor.setReadOnly(is_from_editor)
+        self.banners.slowdown.hide()
         self._turn = turn = Turn(session, self.chats.archive, conversation, question)
         self.chats.live = conversation
         turn.taken.connect(partial(self._taken, conversation, is_from_editor))
         turn.grew.connect(self._draw_transcript)
+        turn.slowed.connect(lambda slowdown: self.banners.show_slowdown(slowdown, self.stop))
         turn.ended.connect(self._ended)
         self._draw()
         self.transcript.follow()
@@ -261,14 +268,14 @@ class ChatPage(QWidget):
             self.chats.change(self._chat, leaf_id=self.chats.current.newest_leaf_under(message).id)
 
     def _offer_room(self, turn: Turn) -> None:
-        session, order, conversation = self._host.session, self._host.order, turn.conversation
-        if not (session and order):
+        session, conversation = self._host.session, turn.conversation
+        if not session:
             return
         again = partial(self._ask, turn.question) if turn.question.id in conversation.messages else self.send
 
         def enlarge(plan: Plan) -> None:
             self.notice.hide()
-            self._host.load(replace(order, wishes=plan.wishes))
+            self._host.adjust({"ctx_size": plan.settings.ctx_size})
             self._when_ready = again
             self._draw()
 

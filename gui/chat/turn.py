@@ -8,6 +8,7 @@ from core.chat.message import Message
 from core.chat.reply import ReplySoFar
 from core.errors import RidgelineError
 from core.jobs import Job
+from core.lab.watch import Slowdown, watched
 from core.running import turns
 from core.running.session import Session
 from gui.chat.pacer import Pacer
@@ -18,6 +19,7 @@ class Turn(QObject):
     taken = Signal()
     """The engine has the question, and so does the archive."""
     grew = Signal()
+    slowed = Signal(Slowdown)
     ended = Signal()
 
     def __init__(self, session: Session, archive: Archive, conversation: Conversation, question: Message) -> None:
@@ -41,7 +43,10 @@ class Turn(QObject):
     def stop(self) -> None:
         self._task.cancel()
 
-    def _grow(self, event: ReplySoFar) -> None:
+    def _grow(self, event: ReplySoFar | Slowdown) -> None:
+        if isinstance(event, Slowdown):
+            self.slowed.emit(event)
+            return
         is_first, self.reply = self.reply is None, event.message
         if is_first:
             self.taken.emit()
@@ -58,5 +63,5 @@ class Turn(QObject):
 
 def _ask(session: Session, archive: Archive, conversation: Conversation, question: Message) -> Job[None]:
     thinking = turns.thinking_of(conversation.chat, by_default=session.thinks_at_first)
-    reply = yield from turns.ask(session, archive, conversation, question, thinking)
+    reply = yield from watched(session, turns.ask(session, archive, conversation, question, thinking))
     turns.read_ahead(session, conversation, reply, thinking)

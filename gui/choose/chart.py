@@ -7,13 +7,14 @@ from typing import Any
 
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF, QRectF, Qt
-from PySide6.QtGui import QCursor, QFont, QFontMetricsF
+from PySide6.QtGui import QCursor, QFontMetricsF
 from PySide6.QtWidgets import QToolTip, QWidget
 
 from core.planning.planner import Plan
 from core.planning.recommendation import frontier_of
 from gui.choose import details, marks
 from gui.choose.choice import Choice
+from gui.shared.plotting import StillPlot
 from gui.shared.theme import XS, M, S, colors, theme
 from gui.shared.widgets import ElidedLabel, Picker, column, row, tooltip
 
@@ -28,12 +29,7 @@ class FrontierChart(QWidget):
         self._choice = choice
         self.frontier: Sequence[Plan] = ()
         self.labels: list[Any] = []
-        self.plot = pg.PlotWidget(enableMenu=False)
-        self.plot.setAccessibleName("Chart of speed against quality. The table below lists the same files.")
-        self.plot.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.plot.setMouseEnabled(x=False, y=False)
-        self.plot.hideButtons()
-        self.plot.setAntialiasing(True)
+        self.plot = StillPlot("Chart of speed against quality. The table below lists the same files.")
         self.line = pg.PlotCurveItem(antialias=True)
         self.accents = pg.ScatterPlotItem(antialias=True, useCache=False)
         self.bubbles = pg.ScatterPlotItem(antialias=True, useCache=False, hoverable=True, tip=None)
@@ -55,8 +51,6 @@ class FrontierChart(QWidget):
         layout = column(heading, self.plot, self.credit, spacing=XS)
         layout.setContentsMargins(M, S, M, S)
         self.setLayout(layout)
-        self._font = QFont(self.font())
-        self._font.setPixelSize(11)
         choice.changed.connect(self._draw)
         theme().changed.connect(self._draw)
         self._draw()
@@ -103,7 +97,6 @@ class FrontierChart(QWidget):
         speeds, heights = [plan.speed.tokens_per_s for plan in self.frontier], list(map(self._height_of, self.frontier))
         self.line.setData(speeds, heights, pen=pg.mkPen(colors().accent, width=2))
         self._draw_axes(plans)
-        self.plot.setBackground(colors().surface)
         self._legend.describe(plans)
         self.credit.setText(marks.credit_for(plans, self._study))
         self._place_labels()
@@ -117,23 +110,8 @@ class FrontierChart(QWidget):
 
     def _draw_axes(self, plans: Sequence[Plan]) -> None:
         is_estimate = bool(plans) and all(plan.speed.basis == "estimated" for plan in plans)
-        titles = {
-            "bottom": f"{'Estimated speed' if is_estimate else 'Speed'} (tokens per second)",
-            "left": "KLD" if self._study else "Quality (%)",
-        }
-        for side, title in titles.items():
-            axis = self.plot.getAxis(side)
-            axis.setPen(colors().border)
-            axis.setTextPen(colors().muted)
-            axis.setTickPen(colors().border)
-            axis.setStyle(
-                showValues=bool(plans), tickFont=self._font, maxTickLevel=0, tickAlpha=150, hideOverlappingLabels=True
-            )
-            axis.setTickDensity(1.6)
-            axis.setGrid(255)
-            axis.setZValue(-1000)
-            axis.enableAutoSIPrefix(False)
-            axis.setLabel(title, color=colors().muted, **{"font-size": "12px"})
+        speed_title = f"{'Estimated speed' if is_estimate else 'Speed'} (tokens per second)"
+        self.plot.style_axes(speed_title, "KLD" if self._study else "Quality (%)", shows_values=bool(plans))
         self.plot.getViewBox().invertY(bool(self._study))
         if plans:
             speeds = _padded([plan.speed.tokens_per_s for plan in plans], 0.05, 0.09, 0.1)
@@ -154,7 +132,7 @@ class FrontierChart(QWidget):
             taken += [_square(start + (end - start) * (step / steps), 2) for step in range(steps)]
         leading = [plan for plan in (found and found.pick, self._choice.selected) if plan in spots and plan]
         for plan in dict.fromkeys([*leading, *self.frontier]):
-            size = QFontMetricsF(self._font).size(0, plan.file.label)
+            size = QFontMetricsF(self.plot.small_font).size(0, plan.file.label)
             reach = spots[plan] / 2 + 3
             places = [
                 place
@@ -166,7 +144,7 @@ class FrontierChart(QWidget):
                 label = pg.TextItem(
                     plan.file.label, color=colors().text if plan in leading else colors().muted, anchor=(0.5, 0.5)
                 )
-                label.setFont(self._font)
+                label.setFont(self.plot.small_font)
                 label.setPos(view.mapSceneToView(place.center()))
                 self.plot.addItem(label, ignoreBounds=True)
                 self.labels.append(label)

@@ -9,6 +9,7 @@ from core import log
 from core.errors import RidgelineError
 from core.jobs import Job, wait_for
 from core.models import catalogue
+from core.options import Overrides
 from core.planning.wishes import Wishes
 from core.running import computer, loading
 from core.running.session import Session
@@ -39,6 +40,7 @@ class ModelHost(QObject):
         self.order: Order | None = None
         self.session: Session | None = None
         self.error: RidgelineError | None = None
+        self.is_lent = False
         self._task: Task | None = None
         self._loading: Order | None = None
 
@@ -58,6 +60,17 @@ class ModelHost(QObject):
         if self.order:
             self.load(replace(self.order, anyway=anyway or self.order.anyway))
 
+    def adjust(self, overrides: Overrides) -> None:
+        """Load the same model again, with these settings fixed."""
+        if order := self.order:
+            self.load(replace(order, wishes=replace(order.wishes, overrides={**order.wishes.overrides, **overrides})))
+
+    def lend(self, borrower: Task) -> None:
+        """The task has taken the session's engine. It counts as a load, and the model comes back when it ends."""
+        self.session, self._task, self._loading, self.is_lent = None, borrower, None, True
+        borrower.ended.connect(self._ended)
+        self.changed.emit()
+
     def cancel(self) -> None:
         if self._task:
             self.order = None
@@ -68,7 +81,7 @@ class ModelHost(QObject):
         self.cancel()
         closing, self.session, self.order, self.error = self.session, None, None, None
         if closing:
-            Task(wait_for(closing.engine.close))
+            Task(wait_for(closing.close))
         self.changed.emit()
         return closing
 
@@ -80,6 +93,7 @@ class ModelHost(QObject):
 
     def close(self) -> None:
         if self.session:
+            self.session.save_states()
             self.session.engine.close(wait_s=0)
 
     def _start(self) -> None:
@@ -99,7 +113,7 @@ class ModelHost(QObject):
         self.error = error if self.order is self._loading else None
 
     def _ended(self) -> None:
-        self._task = None
+        self._task, self.is_lent = None, False
         if self.order and self.order is not self._loading:
             self._start()
         else:
@@ -109,6 +123,6 @@ class ModelHost(QObject):
 
 def _swap(previous: Session | None, order: Order) -> Job[Session]:
     if previous:
-        previous.engine.close()
+        previous.close()
     planner = yield from computer.planner_here(order.wishes)
     return (yield from loading.load(order.model, planner, order.wishes, anyway=order.anyway))

@@ -8,17 +8,19 @@ from PySide6.QtWidgets import QFrame
 
 from core.errors import RidgelineError
 from gui.shared.theme import M, S
-from gui.shared.widgets import Button, Label, clear, row
+from gui.shared.widgets import Button, Label, clear, column, row
 
 
 class Notice(QFrame):
-    def __init__(self) -> None:
+    def __init__(self, *, is_narrow: bool = False) -> None:
         super().__init__()
         self.setProperty("role", "notice")
         self.message = Label(wraps=True)
         self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self._buttons = row()
-        layout = row(self.message, self._buttons, spacing=M)
+        layout = (
+            column(self.message, row(self._buttons, None)) if is_narrow else row(self.message, self._buttons, spacing=M)
+        )
         layout.setContentsMargins(M, S, S, S)
         layout.setStretch(0, 1)
         self.setLayout(layout)

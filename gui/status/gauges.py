@@ -140,6 +140,7 @@ class Gauges(QFrame):
     def _show_model(self) -> None:
         host = self._host
         state = "LOADING" if host.is_loading else "READY" if host.session else "STOPPED" if host.error else ""
+        state = "IN THE LAB" if host.is_lent else state
         self.model.title.setText(f"MODEL · {state}" if state else "MODEL")
         self.model.show_value(host.order.title if host.order else "None loaded", float(host.session is not None))
         if not host.error:

@@ -5,6 +5,7 @@ INSERT INTO "attachments" VALUES('a1','red.png','','');
 CREATE TABLE chats (
             id TEXT PRIMARY KEY,
             title TEXT NOT NULL DEFAULT '',
+            model TEXT NOT NULL DEFAULT '',
             system_prompt TEXT NOT NULL DEFAULT '',
             thinks INTEGER,
             thinking_budget INTEGER,
@@ -13,7 +14,7 @@ CREATE TABLE chats (
             updated_s REAL NOT NULL DEFAULT 0,
             deleted_s REAL
         );
-INSERT INTO "chats" VALUES('c1','What is this?','Be brief',1,NULL,'m2',0,1.79820803441207480426e+09,NULL);
+INSERT INTO "chats" VALUES('c1','What is this?','starter','Be brief',1,NULL,'m2',0,1.79820803441207480426e+09,NULL);
 CREATE TABLE messages (
             id TEXT PRIMARY KEY,
             chat_id TEXT NOT NULL,

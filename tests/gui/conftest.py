@@ -76,8 +76,7 @@ def window(themed, qtbot, home):
     opened.resize(1280, 720)
     opened.show()
     qtbot.waitUntil(lambda: opened.choose.choice.found is not None, timeout=PATIENCE_MS)
-    yield opened
-    opened.chat.chats.close()
+    return opened
 
 
 @pytest.fixture

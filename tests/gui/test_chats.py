@@ -83,6 +83,12 @@ def test_a_reply_goes_on_in_the_background_and_its_chat_resumes(user, load):
     user.wait(lambda: len(chat.transcript.messages) == 2)
     assert chat.transcript.messages[-1].usage.cached_tokens > 180
 
+    user.click(chat.composer.stop)
+    user.wait_for_the_reply()
+    user.window.host.unload()
+    user.press("Load it again")
+    user.wait(lambda: user.window.host.session)
+
 
 def test_a_draft_outlasts_the_window_and_a_second_window_says_so(user, qtbot, window, another_page):
     qtbot.keyClicks(window.chat.composer.editor, "Half a thought")

@@ -1,12 +1,14 @@
 """A Qwen-style vision projector with random weights. Its images fill a grid of cells and few positions."""
 
+from pathlib import Path
+
 import gguf
 import numpy as np
 
 PATCH, WIDTH, HIDDEN, LAYERS = 16, 64, 128, 2
 
 
-def write(path, model_width=256):
+def write(path: Path, model_width: int = 256) -> Path:
     matrices = {
         "v.patch_embd": (WIDTH, 3, PATCH, PATCH),
         "mm.0": (4 * WIDTH, 4 * WIDTH),

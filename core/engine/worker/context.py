@@ -1,15 +1,17 @@
 """A model's working memory: the cache, the compute buffers and the batch."""
 
 import hashlib
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from ctypes import c_void_p
+from ctypes import CDLL, c_void_p
 
 import llama_cpp
 
 from core.engine.worker import log
 from core.engine.worker.model import Model
 from core.settings import Settings
+from core.units import MIB
 
 _FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
 _GGML_TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, "q8_0": 8, "iq4_nl": 20, "bf16": 30}
@@ -17,15 +19,17 @@ _STATE_SHAPING_SETTINGS = ("cache_type_k", "cache_type_v", "flash_attn", "parall
 
 
 class Context(AbstractContextManager["Context"]):
-    def __init__(self, model: Model, settings: Settings) -> None:
+    def __init__(self, model: Model, settings: Settings, outputs: int = 1) -> None:
         parameters = llama_cpp.llama_context_default_params()
         parameters.n_ctx = settings.ctx_size
         parameters.n_batch = max(settings.batch_size, settings.parallel)
         parameters.n_ubatch = settings.ubatch_size
         parameters.n_seq_max = settings.parallel
         # Room for one token's logits a slot, not a whole batch's: 430 MiB less with Qwen's vocabulary.
-        parameters.n_outputs_max = settings.parallel
-        parameters.n_threads = parameters.n_threads_batch = settings.threads
+        parameters.n_outputs_max = outputs * settings.parallel
+        parameters.n_threads = settings.threads
+        parameters.n_threads_batch = settings.threads_batch or settings.threads
+        parameters.moe_cache_size = (settings.moe_cache_mib or 0) * MIB
         parameters.flash_attn_type = _FLASH_ATTENTION[settings.flash_attn]
         parameters.type_k = _GGML_TYPES[settings.cache_type_k]
         parameters.type_v = _GGML_TYPES[settings.cache_type_v]
@@ -84,3 +88,6 @@ class Context(AbstractContextManager["Context"]):
     def close(self) -> None:
         llama_cpp.llama_batch_free(self._batch)
         llama_cpp.llama_free(self.handle)
+        # glibc would keep the freed buffers, and a probe would take them for the next size's.
+        if sys.platform == "linux" and (trim := getattr(CDLL(None), "malloc_trim", None)):
+            trim(0)

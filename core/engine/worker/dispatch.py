@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from core.engine import protocol
-from core.engine.worker import backend, log
+from core.engine.worker import backend, log, quantizing, scoring
 from core.engine.worker.context import Context
 from core.engine.worker.decoder import Decoder
 from core.engine.worker.model import Model
@@ -13,6 +13,7 @@ from core.engine.worker.slot import cells_of
 from core.engine.worker.tokenizing import tokenize
 from core.errors import EngineError, explain
 from core.jobs import Progress
+from core.settings import Settings
 
 
 class Dispatcher:
@@ -66,17 +67,31 @@ class Dispatcher:
                 self._model = Model(path, projector_path, settings, lambda done: reply(Progress("Loading", done)))
                 return self._model.info()
             case protocol.OpenContext(settings):
-                if self._model is None:
-                    raise EngineError("No model is loaded.")
                 self._close_context()
-                self._decoder = Decoder(Context(self._model, settings))
+                self._decoder = Decoder(Context(self._loaded_model(), settings))
                 self._decoder.warm_up()
-                return log.allocation(self._model.log_text + self._decoder.context.log_text, backend.device_names())
+                return log.allocation(
+                    self._loaded_model().log_text + self._decoder.context.log_text, backend.device_names()
+                )
             case protocol.CountTokens(prompt):
                 return cells_of(tokenize(prompt, self._open_decoder().context.model).items)
             case protocol.SaveStates():
                 return self.save_states()
+            case protocol.Score():
+                settings = self._open_decoder().context.settings
+                self._close_context()
+                return scoring.score(command, self._loaded_model(), settings, lambda done: reply(Progress("", done)))
+            case protocol.DescribeVocabulary(path):
+                with Model(path, None, Settings(), dry_run=True) as model:
+                    return model.vocabulary.digest()
+            case protocol.Quantize():
+                return quantizing.quantize(command)
         raise TypeError(f"not a command: {command!r}")
+
+    def _loaded_model(self) -> Model:
+        if self._model is None:
+            raise EngineError("No model is loaded.")
+        return self._model
 
     def _open_decoder(self) -> Decoder:
         if self._decoder is None:

@@ -40,6 +40,7 @@ class Request:
         self._first_token_at_s = self._last_token_at_s = self._flushed_at_s = 0.0
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._unsent = ""
+        self._token_times_s: list[float] | None = [] if command.times_tokens else None
         self._generated = self._cached = self._read = 0
 
         # The prompt, then the reply so far. The slot holds a prefix of these.
@@ -96,7 +97,7 @@ class Request:
     def end(self, ending: Ending) -> None:
         self._flush()
         self.is_over = True
-        self._reply(Done(Completion(ending, self._usage())))
+        self._reply(Done(Completion(ending, self._usage(), tuple(self._token_times_s or ()))))
 
     def fail(self, error: RidgelineError) -> None:
         self.is_over = True
@@ -110,6 +111,8 @@ class Request:
             self.end("finished")
             return
         self._last_token_at_s = now_s
+        if self._token_times_s is not None:
+            self._token_times_s.append(now_s)
         self._say(token)
         if self._in_reasoning and self._generated == self._sampling.reasoning_budget:
             room = self._sampling.n_predict - self._generated if self._sampling.n_predict > 0 else None

@@ -1,9 +1,10 @@
 """A prompt's chunks as the items that a slot holds."""
 
+import random
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from core.engine.protocol import Checkpoint, Chunk, Image
+from core.engine.protocol import Checkpoint, Chunk, Filler, Image
 from core.engine.worker.model import Model
 from core.engine.worker.slot import Item
 from core.errors import EngineError
@@ -20,6 +21,8 @@ def tokenize(prompt: Iterable[Chunk], model: Model) -> Tokenized:
     for chunk in prompt:
         if isinstance(chunk, Checkpoint):
             checkpoints_at.add(len(items))
+        elif isinstance(chunk, Filler):
+            items += random.Random(chunk.seed).choices(range(model.vocabulary.size), k=chunk.count)
         elif not isinstance(chunk, Image):
             items += model.vocabulary.tokenize(chunk)
         elif model.projector:

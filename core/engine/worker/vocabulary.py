@@ -1,6 +1,7 @@
 """Text to tokens and back."""
 
 import ctypes
+import hashlib
 from functools import cached_property
 
 import llama_cpp
@@ -31,14 +32,17 @@ class Vocabulary:
     def end_tokens(self) -> list[int]:
         return [token for token in self.control_texts if self.ends_reply(token)]
 
+    def digest(self) -> str:
+        return hashlib.sha256(b"\0".join(map(self.piece, range(self.size)))).hexdigest()
+
     def ends_reply(self, token: int) -> bool:
         return bool(llama_cpp.llama_vocab_is_eog(self._handle, token))
 
-    def tokenize(self, text: str) -> list[int]:
+    def tokenize(self, text: str, *, parses_controls: bool = True) -> list[int]:
         raw = text.encode(errors="replace")
         # No token is shorter than a byte; some tokenizers add a leading space.
         tokens = (llama_cpp.llama_token * (len(raw) + 4))()
-        count = llama_cpp.llama_tokenize(self._handle, raw, len(raw), tokens, len(tokens), False, True)
+        count = llama_cpp.llama_tokenize(self._handle, raw, len(raw), tokens, len(tokens), False, parses_controls)
         return list(tokens[:count])
 
     def piece(self, token: int) -> bytes:

@@ -26,6 +26,7 @@ def _gpu(device: Path) -> Gpu | None:
         free_bytes=total_bytes - used_bytes if total_bytes and used_bytes is not None else None,
         pci_id=identity,
         bus_id=device.resolve().name,
+        shared_bytes=_number(device / "mem_info_gtt_used"),
     )
 
 

@@ -52,7 +52,10 @@ def report_on(adapters: Iterable[Description], counter: Callable[[str], int | No
         used_bytes = counter(rf"\GPU Adapter Memory({instance})\Dedicated Usage")
         free_bytes = None if used_bytes is None else max(adapter.dedicated_bytes - used_bytes, 0)
         identity = pci_id(adapter.vendor, adapter.device, adapter.revision)
-        gpus.append(Gpu(adapter.name, adapter.dedicated_bytes or None, free_bytes, pci_id=identity))
+        shared_bytes = counter(rf"\GPU Adapter Memory({instance})\Shared Usage")
+        gpus.append(
+            Gpu(adapter.name, adapter.dedicated_bytes or None, free_bytes, pci_id=identity, shared_bytes=shared_bytes)
+        )
     return Report(tuple(gpus))
 
 

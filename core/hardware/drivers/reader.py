@@ -2,6 +2,7 @@
 
 import queue
 import sys
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Self
 
@@ -33,12 +34,13 @@ class GpuReader:
             report = self._ask(adapter)
             # The platform lists NVIDIA's cards too, and knows less about them.
             has_nvidia = bool(gpus)
+            gpus = _with_shared_memory(gpus, report.gpus)
             found = [gpu for gpu in report.gpus if not (has_nvidia and (gpu.pci_id or "").startswith("10de"))]
             # A driver that misses one answer has not lost its GPUs.
             self._known[adapter] = found or [replace(gpu, free_bytes=None) for gpu in self._known.get(adapter, ())]
             gpus += self._known[adapter]
             warnings += report.warnings
-            if not self._known[adapter]:
+            if not self._known[adapter] and all(gpu.shared_bytes is None for gpu in gpus):
                 self._adapters.remove(adapter)
         if not self._adapters:
             self.close()
@@ -64,3 +66,13 @@ class GpuReader:
         self.close()
         driver = "The NVIDIA driver" if adapter == "nvidia" else "The graphics driver"
         return Report(warnings=(f"{driver} {fault}, so Ridgeline carries on without it. A reboot usually helps.",))
+
+
+def _with_shared_memory(cards: list[Gpu], listed: Iterable[Gpu]) -> list[Gpu]:
+    """Only Windows knows how much of an NVIDIA card's memory has moved to RAM. Twins are taken in order."""
+    others = list(listed)
+    for index, card in enumerate(cards):
+        if twin := next((other for other in others if other.name == card.name), None):
+            others.remove(twin)
+            cards[index] = replace(card, shared_bytes=twin.shared_bytes)
+    return cards

@@ -207,3 +207,24 @@ def test_failures_are_sentences(ridgeline, arguments, complaint):
     assert (result.returncode != 0, result.stdout) == (True, "")
     assert complaint in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_the_lab_s_commands(as_json, ridgeline, random_model, tmp_path):
+    model, light = random_model("tiny-moe"), ("-t", "1", "-c", "1024")
+    probed = as_json("probe", model, "--min-context", "512", "--max-context", "1024", "--export", "probe.csv", *light)
+    assert ([point["context"] for point in probed["points"]], probed["cliff"], probed["safe_context"]) == (
+        [512, 1024],
+        None,
+        1024,
+    )
+    assert len((tmp_path / "probe.csv").read_bytes().splitlines()) == 3
+
+    benched = as_json("bench", model, "--users", "3", *light)
+    assert [point["users"] for point in benched["points"]] == [1, 2, 3]
+    assert 0 < benched["inter_token_p5_ms"] <= benched["inter_token_ms"] <= benched["inter_token_p95_ms"]
+    assert as_json("plan", model, *light)["speed_basis"] == "measured"
+    assert "Time ran out" in ridgeline("tune", model, "--minutes", "0.01", *light).stdout
+
+    (tmp_path / "mine.txt").write_text("Grüße aus den Bergen. " * 9, encoding="utf-16")
+    (compared,) = as_json("compare", model, random_model("tiny-moe", "Q8_0"), "--text", "mine.txt", *light)["results"]
+    assert min(compared[field] for field in ("kld_mean", "kld_99", "tokens_per_s", "prompt_tokens_per_s")) > 0

@@ -4,18 +4,19 @@ import json
 import pytest
 
 from core import cli, preferences
+from core.engine.protocol import Usage
 from core.hardware.detection import detect
-from core.planning.speed import Run
+from core.models import library
+from core.planning.planner import Planner
+from core.planning.wishes import Wishes
 from core.running import measurements
-from tests.support.library import private_home, put
+from tests.support.library import put
 
 MODEL = "someone/tiny-GGUF/tiny-Q4_K_M.gguf"
 
 
 @pytest.fixture
-def models(capsys, tmp_path, monkeypatch):
-    private_home(tmp_path, monkeypatch)
-
+def models(capsys):
     def run(*arguments):
         status = cli.main(["models", *map(str, arguments)])
         out, err = capsys.readouterr()
@@ -29,7 +30,7 @@ def test_listing(models, random_model, tmp_path):
     own.with_name("page.gguf").write_text("<html>")
     added = put(random_model("tiny-moe"), tmp_path / "mes modèles/экспертов-Q4_K.gguf")
     assert models("add", added, "--json") == {"models": [str(added)]}
-    measurements.record(detect(), Run(MODEL, "", "cpu", 900, 123.0, 100, None, 1000))
+    measurements.record_usage(Planner(detect()).plan(library.describe(MODEL), Wishes()), Usage(900, 0, 900, 124, 1, 1))
     page, tiny, experts = models("--json")["models"]
     expected = {"model": MODEL, "files": [str(own)], "size_bytes": own.stat().st_size, "fits": True}
     assert tiny.items() >= (expected | {"tokens_per_s": 123, "speed_basis": "measured"}).items()

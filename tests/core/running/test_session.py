@@ -69,7 +69,7 @@ def test_a_reply_is_read_ahead_so_that_a_follow_up_reads_only_its_question(rando
 def test_thinking_starts_off_on_a_slow_machine(tokens_per_s, flag, thinks):
     plan = described().plan(listed("Qwen3.5-9B", "Q4_K_M"), flags(f"-c 512 {flag}"))
     plan = replace(plan, speed=replace(plan.speed, tokens_per_s=tokens_per_s))
-    assert Session(None, plan, ModelInfo(None, "", "", (), False, False), None).thinks_at_first == thinks
+    assert Session(None, plan, None, ModelInfo(None, "", "", (), False, False), None).thinks_at_first == thinks
 
 
 def test_a_typed_control_token_costs_its_letters(random_model):

@@ -1,0 +1,16 @@
+from typing import Any
+
+import click
+
+from core.cli import lab
+
+
+@click.command()
+@click.argument("model")
+@click.option("--users", type=click.IntRange(1, 32), default=1, metavar="N", help="Up to this many at once, 1 to 32.")
+@lab.common_options
+def bench(model: str, users: int, **common: Any) -> None:
+    """Measure speed and latency, for one user or many."""
+    from core.lab import bench as benching
+
+    lab.run("bench", model, lambda rig: benching.bench(rig, users), **common)

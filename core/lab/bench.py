@@ -1,0 +1,72 @@
+"""Throughput and latency for several users at once, batched in the one decode loop."""
+
+import itertools
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from core.engine.protocol import Completion, Filler, Generate
+from core.jobs import Job, Progress, quietly
+from core.lab.results import Point, Summary
+from core.lab.rig import ENDLESS, SHORT_PROMPT_TOKENS, Rig, require_fit
+from core.running import measurements
+from core.settings import CONTEXT_STEP
+from core.units import speed_text
+
+MOST_USERS = 32
+PROMPT_TOKENS, REPLY_TOKENS = 128, 64
+
+
+def bench(rig: Rig, users: int = 1) -> Job[Summary]:
+    counts = [*(2**power for power in range(users.bit_length()) if 2**power < users), users]
+    context = rig.plan.settings.ctx_size
+    require_fit(
+        rig.replan(parallel=users, ctx_size=max(context, users * CONTEXT_STEP)), f"A slot for each of {users} users"
+    )
+    seeds, points = itertools.count(1), []
+    for count in counts:
+        yield Progress(f"{count} user{'s' * (count > 1)} at once", sum(counts[: counts.index(count)]) / sum(counts))
+        plan = rig.replan(parallel=count, ctx_size=max(context, count * CONTEXT_STEP))
+        yield from rig.time(plan.settings, [Filler(SHORT_PROMPT_TOKENS)], 0)
+        sampling = replace(ENDLESS, n_predict=REPLY_TOKENS)
+        prompts = [Generate((Filler(PROMPT_TOKENS, next(seeds)),), sampling, times_tokens=True) for _ in range(count)]
+        completions = yield from quietly(rig.start().request_all(prompts))
+        if count == 1:
+            measurements.record_usage(plan, completions[0].usage)
+        points.append(_figures(completions))
+        yield Point(points[-1])
+    alone, most = points[0], points[-1]
+    verdict = (
+        f"One user gets {speed_text(alone['tokens_per_s'])} tok/s, "
+        f"and prompts are read at {speed_text(alone['prompt_tokens_per_s'])} tok/s."
+    )
+    if users > 1:
+        verdict += (
+            f" {users} users get {speed_text(most['tokens_per_s'])} tok/s in total, "
+            f"or {speed_text(most['tokens_per_s_each'])} each."
+        )
+    return {"verdict": verdict} | most
+
+
+def _figures(completions: Sequence[Completion]) -> dict[str, Any]:
+    """Totals are taken while every user is generating, after the last prompt has been read."""
+    started_s = min(each.token_times_s[0] - (each.usage.first_token_s or 0) for each in completions)
+    firsts_s = [each.token_times_s[0] - started_s for each in completions]
+    all_read_s = started_s + max(firsts_s)
+    later_s = [moment_s for each in completions for moment_s in each.token_times_s if moment_s > all_read_s]
+    total = len(later_s) / (max(later_s) - all_read_s)
+    gaps_ms = [1000 * (b - a) for each in completions for a, b in itertools.pairwise(each.token_times_s)]
+    percentiles_ms = statistics.quantiles(gaps_ms, n=100, method="inclusive")
+    return {
+        "users": len(completions),
+        "tokens_per_s": total,
+        "tokens_per_s_each": total / len(completions),
+        "prompt_tokens_per_s": sum(each.usage.prompt_tokens for each in completions) / max(firsts_s),
+        "first_token_s": statistics.median(firsts_s),
+        "first_token_min_s": min(firsts_s),
+        "first_token_max_s": max(firsts_s),
+        "inter_token_ms": percentiles_ms[49],
+        "inter_token_p5_ms": percentiles_ms[4],
+        "inter_token_p95_ms": percentiles_ms[94],
+    }

@@ -1,0 +1,139 @@
+"""How far quantized files stray from a reference, by llama-perplexity's method, and how fast each runs."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import resources
+from core import paths
+from core.engine.protocol import DescribeVocabulary, Filler, Quantize, Score
+from core.engine.supervisor import Engine
+from core.errors import RidgelineError
+from core.jobs import Job, Progress, quietly, within
+from core.lab.results import Point, Summary
+from core.lab.rig import Rig, rig_for
+from core.models import names
+from core.planning.planner import Plan
+from core.running import measurements
+from core.units import GIB, file_size_text
+
+LADDER = ("Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0", "Q3_K_M", "Q2_K")
+WINDOW_TOKENS = 512
+MOST_WINDOWS = 64
+MOST_REFERENCE_BYTES = 2 * GIB
+FULL_PRECISION_BITS = 12
+TIMING_S = 2
+_PROMPT_TOKENS = 256
+
+
+def own_text() -> str:
+    return (resources.FOLDER / "comparison.txt").read_text(encoding="utf-8")
+
+
+def compare(
+    reference: Rig,
+    models: Sequence[str],
+    text: str | None = None,
+    ladder: Sequence[str] = (),
+    keep_in: Path | None = None,
+) -> Job[Summary]:
+    """`ladder` names types to quantize the reference to, one at a time."""
+    if not models and not ladder:
+        raise RidgelineError("Name at least one file to compare, or ask for a ladder of quants.")
+    if ladder and reference.plan.file.bits_per_weight < FULL_PRECISION_BITS:
+        raise RidgelineError(
+            f"A ladder starts from an F16, BF16 or F32 file, and {reference.plan.file.title} is quantized."
+        )
+    planner, wishes = reference.plan.planner, replace(reference.plan.wishes, context=2 * WINDOW_TOKENS, vision=False)
+    wishes = replace(
+        wishes,
+        overrides={
+            key: value for key, value in wishes.overrides.items() if key not in ("ctx_size", "parallel", "mmproj")
+        },
+    )
+    reference.unload()
+    rigs = []
+    for model in (reference.plan.file.model, *models):
+        rigs.append((yield from rig_for(model, planner, wishes)))
+    yield from _require_one_vocabulary(rigs)
+
+    paths.cache_folder().mkdir(parents=True, exist_ok=True)
+    count, points = len(rigs) + len(ladder), []
+    with tempfile.TemporaryDirectory(
+        prefix="compare-", dir=paths.cache_folder(), ignore_cleanup_errors=True
+    ) as scratch:
+        score = Score(text or own_text(), Path(scratch, "reference"), WINDOW_TOKENS, MOST_WINDOWS, MOST_REFERENCE_BYTES)
+        for index in range(count):
+            if index < len(rigs):
+                rig = rigs[index]
+            else:
+                made = yield from _quantize(rigs[0], ladder[index - len(rigs)], keep_in or Path(scratch), index / count)
+                rig = yield from quietly(rig_for(str(made), planner, wishes))
+            is_kept = index < len(rigs) or keep_in is not None
+            with rig:
+                measuring = _measure(rig, replace(score, is_reference=not index), is_kept)
+                points.append((yield from within(measuring, index / count, (index + 1) / count)))
+            if not is_kept:
+                made.unlink()
+            yield Point(points[-1])
+    return {"verdict": _verdict(points), "reference": points[0], "results": points[1:]}
+
+
+def _require_one_vocabulary(rigs: Sequence[Rig]) -> Job[None]:
+    yield Progress("Comparing the vocabularies")
+    with Engine() as engine:
+        digests = []
+        for rig in rigs:
+            digests.append((yield from engine.request(DescribeVocabulary(rig.local.weights[0]))))
+            if digests[-1] != digests[0]:
+                first, other = (each.local.weights[0].name for each in (rigs[0], rig))
+                raise RidgelineError(f"{other} has a different vocabulary from {first}, so they cannot be compared.")
+
+
+def _quantize(reference: Rig, quant: str, folder: Path, fraction: float) -> Job[Path]:
+    yield Progress(f"Quantizing to {quant}", fraction)
+    file, source = reference.plan.file, reference.local.weights[0]
+    stem = file.family if file.model in names.STARTERS else names.base_name(source.name) or "model"
+    target = folder / f"{stem}-{quant}.gguf"
+    if target.exists():
+        raise RidgelineError(f"{target} exists already. Compare it by name, or keep the ladder in another folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    if (needed_bytes := file.size_bytes * 9 / file.bits_per_weight) > shutil.disk_usage(folder).free:
+        raise RidgelineError(f"Quantizing needs up to {file_size_text(needed_bytes)} free in {folder}. Make room.")
+    with paths.replacing(target) as scratch, Engine() as engine:
+        yield from engine.request(Quantize(source, scratch, quant, reference.plan.settings.threads))
+    return target
+
+
+def _measure(rig: Rig, score: Score, is_kept: bool) -> Job[dict[str, Any]]:
+    plan: Plan = rig.plan
+    yield Progress(f"Timing {plan.file.title}", 0)
+    trial = yield from rig.time(plan.settings, [Filler(_PROMPT_TOKENS)], TIMING_S)
+    if is_kept:
+        measurements.record_usage(plan, trial.usage)
+    scores = yield from within(rig.run(score, plan.settings), 0.2, 1, f"Scoring {plan.file.title}")
+    return {
+        "model": plan.file.model if is_kept else Path(plan.file.model).name,
+        "label": plan.file.label,
+        "size_bytes": plan.file.size_bytes,
+        **vars(scores),
+        "tokens_per_s": trial.tokens_per_s,
+        "prompt_tokens_per_s": trial.prompt_tokens_per_s,
+    }
+
+
+def _verdict(points: list[dict[str, Any]]) -> str:
+    reference, *others = points
+    closest, fastest = (
+        min(others, key=lambda each: each["kld_mean"]),
+        max(others, key=lambda each: each["tokens_per_s"]),
+    )
+    return (
+        f"Over {reference['tokens']:,} tokens, {closest['label']} is closest to {reference['label']}: "
+        f"it picks the same token {100 * closest['top1_agreement']:.1f} % of the time."
+        + f" {fastest['label']} is fastest, and agrees {100 * fastest['top1_agreement']:.1f} % of the time."
+        * (fastest is not closest)
+    )

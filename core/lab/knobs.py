@@ -1,0 +1,57 @@
+"""What the tuner may try, likeliest gain first."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from core.planning.planner import Plan
+from core.units import MIB
+
+_LEAST_EXPERT_CACHE_MIB = 512
+Aim: TypeAlias = Literal["generation", "prompt", "either"]
+"""Which speed a change can bear on."""
+
+
+class Candidate(NamedTuple):
+    changes: dict[str, Any]
+    aim: Aim
+
+
+def candidates(plan: Plan, prompt_tokens: int, *, may_trade_quality: bool) -> Iterator[Candidate]:
+    """Each is one step from this plan."""
+    settings = plan.settings
+    if plan.site != "gpu":
+        cores, logical = plan.planner.machine.cpu.cores or settings.threads, os.cpu_count() or 1
+        # One fewer leaves a core to the system; half suits hybrid CPUs and narrow memory.
+        counts = [count for count in dict.fromkeys((cores, cores - 1, cores // 2, logical, 3 * cores // 4)) if count]
+        for_prompts = settings.threads_batch or settings.threads
+        yield from (Candidate({"threads": each, "threads_batch": for_prompts}, "generation") for each in counts)
+        yield from (Candidate({"threads_batch": each}, "prompt") for each in (logical, cores) if each != for_prompts)
+    yield Candidate({"flash_attn": "on" if settings.flash_attn == "off" else "off"}, "either")
+    for size in (settings.ubatch_size // 2, settings.ubatch_size * 2, settings.ubatch_size * 4):
+        if 32 <= size <= prompt_tokens and min(size, settings.ubatch_size) < prompt_tokens:
+            yield Candidate({"ubatch_size": size, "batch_size": max(size, settings.batch_size)}, "prompt")
+    if len(settings.device_names) > 1:
+        yield Candidate({"batch_size": 2 * settings.batch_size}, "prompt")
+    for cache_type in ("f16", "q8_0")[: 1 + may_trade_quality]:
+        yield Candidate({"cache_type_k": cache_type, "cache_type_v": cache_type}, "either")
+    if plan.site == "mixed":
+        yield from _placements(plan)
+    if plan.site != "gpu":
+        yield Candidate({"load_mode": "none" if settings.load_mode in ("auto", "mmap") else "mmap"}, "either")
+
+
+def _placements(plan: Plan) -> Iterator[Candidate]:
+    """More on the CPU can be faster, where the GPU was spilling."""
+    settings, layer_count = plan.settings, plan.file.shape.whole.layer_count
+    if not settings.expert_layers_on_cpu:
+        yield from (Candidate({"n_gpu_layers": max(settings.n_gpu_layers + by, 1)}, "either") for by in (1, -1))
+        return
+    if not settings.moe_cache_mib:
+        on_cpu = min(settings.expert_layers_on_cpu, layer_count)
+        for count in (on_cpu - 1, on_cpu + 1, on_cpu + 3):
+            if 0 <= count <= layer_count:
+                yield Candidate({"n_cpu_moe": count, "cpu_moe": False}, "either")
+        freed_mib = plan.file.shape.span(on_cpu, layer_count).experts.size_bytes // MIB
+        if freed_mib >= _LEAST_EXPERT_CACHE_MIB:
+            yield Candidate({"n_cpu_moe": layer_count, "moe_cache_mib": freed_mib}, "either")

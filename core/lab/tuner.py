@@ -1,0 +1,218 @@
+"""A measured search for faster settings. Each candidate duels the best so far, in turns, so that noise does not win."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from core.engine.protocol import Filler
+from core.errors import EngineError, RidgelineError
+from core.jobs import Job, Progress
+from core.lab import knobs
+from core.lab.knobs import Aim, Candidate
+from core.lab.results import Point, Summary
+from core.lab.rig import SHORT_PROMPT_TOKENS, Rig, Trial
+from core.planning.findings import Tuning
+from core.planning.planner import Plan
+from core.running import measurements
+from core.settings import ENGINE_OPTIONS, Settings
+from core.units import speed_text
+
+ROUNDS = 3
+LEAST_GAIN = 1.03
+LEAST_KEPT = 0.99
+COLLAPSE = 0.8
+"""For a figure that the change has no bearing on: less than this is not noise, but memory running out."""
+_FIGURES = {"generation": ["generation"], "prompt": ["prompt"], "either": ["generation", "prompt"]}
+TIMING_S = 1.5
+_PROMPT_SHARE_OF_BUDGET = 0.015
+
+
+class Speeds(NamedTuple):
+    generation: float
+    prompt: float
+
+
+class Duel(NamedTuple):
+    defender: list[Speeds]
+    challenger: list[Speeds]
+
+    def ratios(self, figure: str) -> list[float]:
+        return [getattr(new, figure) / getattr(old, figure) for old, new in zip(*self, strict=True)]
+
+    def is_winnable(self, aim: Aim) -> bool:
+        return any(min(self.ratios(figure)) > 1 for figure in _FIGURES[aim])
+
+    def is_won(self, aim: Aim) -> bool:
+        """A gain in every round and a clear one in the median, at no cost in the other figure."""
+        medians = {figure: statistics.median(self.ratios(figure)) for figure in Speeds._fields}
+        gains = any(min(self.ratios(figure)) > 1 and medians[figure] >= LEAST_GAIN for figure in _FIGURES[aim])
+        harms = any(median < (LEAST_KEPT if name in _FIGURES[aim] else COLLAPSE) for name, median in medians.items())
+        return len(self.challenger) == ROUNDS and gains and not harms
+
+
+class Outcome(NamedTuple):
+    settings: Settings
+    before: Speeds
+    after: Speeds
+    is_exhausted: bool
+    """Every candidate was tried in the time."""
+
+
+class Search:
+    """Knows nothing of engines. `measure` raises an EngineError for settings that do not run."""
+
+    def __init__(
+        self,
+        measure: Callable[[Settings], Job[Speeds]],
+        propose: Callable[[Settings], Iterable[Candidate]],
+        budget_s: float,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._measure, self._propose, self._clock = measure, propose, clock
+        self._started_s, self._budget_s = clock(), budget_s
+        self._trial_s = 0.0
+
+    def run(self, start: Settings) -> Job[Outcome]:
+        yield self._progress("Measuring the settings as they are")
+        baseline = [(yield from self._timed(start))]
+        yield _point("as it was", baseline, "start")
+        best, tried, wins, aims = start, {start}, list[Duel](), set[Aim]()
+        while candidate := next(
+            (each for each in self._propose(best) if replace(best, **each.changes) not in tried), None
+        ):
+            # Room for this duel, and for the last one if there is something to confirm.
+            if self._left_s < (2 if wins else 1) * 2 * ROUNDS * self._trial_s:
+                break
+            tried.add(challenger := replace(best, **candidate.changes))
+            flags = flags_text(best, challenger)
+            yield self._progress(f"Trying {flags}")
+            try:
+                duel = yield from self._duel(best, challenger, candidate.aim)
+            except EngineError:
+                yield _point(flags, [], "failed")
+                continue
+            baseline += duel.defender * (best == start)
+            yield _point(flags, duel.challenger, "kept" if duel.is_won(candidate.aim) else "no gain")
+            if duel.is_won(candidate.aim):
+                best, wins, aims = challenger, [*wins, duel], {*aims, candidate.aim}
+        if wins and self._left_s >= 2 * ROUNDS * self._trial_s:
+            yield self._progress("Checking the result against the start")
+            aim = aims.pop() if len(aims) == 1 else "either"
+            last = yield from self._duel(start, best, aim)
+            wins = [last] * last.is_won(aim)
+        # With no time to confirm them together, each win stands on the one before, and the first on the start.
+        if wins:
+            return Outcome(best, _medians(wins[0].defender), _medians(wins[-1].challenger), candidate is None)
+        return Outcome(start, _medians(baseline), _medians(baseline), candidate is None)
+
+    @property
+    def _left_s(self) -> float:
+        return self._started_s + self._budget_s - self._clock()
+
+    def _progress(self, stage: str) -> Progress:
+        return Progress(stage, min(1 - self._left_s / self._budget_s, 1))
+
+    def _duel(self, defender: Settings, challenger: Settings, aim: Aim) -> Job[Duel]:
+        """Who goes first alternates, which cancels a drift and saves a reload."""
+        duel = Duel([], [])
+        for number in range(ROUNDS):
+            for settings, speeds in [(defender, duel.defender), (challenger, duel.challenger)][
+                :: -1 if number % 2 else 1
+            ]:
+                speeds.append((yield from self._timed(settings)))
+            if not duel.is_winnable(aim) or self._left_s < 0:
+                break
+        return duel
+
+    def _timed(self, settings: Settings) -> Job[Speeds]:
+        started_s = self._clock()
+        speeds = yield from self._measure(settings)
+        elapsed_s = self._clock() - started_s
+        self._trial_s = min(self._trial_s or elapsed_s, elapsed_s)
+        return speeds
+
+
+def tune(rig: Rig, minutes: float, *, may_trade_quality: bool = False) -> Job[Summary]:
+    start, seeds = rig.plan, itertools.count(1)
+    yield Progress("Loading the model", 0)
+    started_s = time.monotonic()
+    sounding = yield from rig.time(start.settings, [Filler(4 * SHORT_PROMPT_TOKENS)], 0)
+    affordable = int(sounding.prompt_tokens_per_s * 60 * minutes * _PROMPT_SHARE_OF_BUDGET)
+    prompt_tokens = min(2 ** max(affordable, 32).bit_length() // 2, 4096, start.settings.slot_context // 2)
+    latest: dict[Settings, Trial] = {}
+
+    def measure(settings: Settings) -> Job[Speeds]:
+        latest[settings] = trial = yield from rig.time(settings, [Filler(prompt_tokens, next(seeds))], TIMING_S)
+        return Speeds(trial.tokens_per_s, trial.prompt_tokens_per_s)
+
+    def propose(settings: Settings) -> Iterable[Candidate]:
+        for each in knobs.candidates(rig.replan(**vars(settings)), prompt_tokens, may_trade_quality=may_trade_quality):
+            if _is_allowed(rig, replace(settings, **each.changes), start.wishes.overrides):
+                yield each
+
+    budget_s = max(60 * minutes - (time.monotonic() - started_s), 1)
+    outcome = yield from Search(measure, propose, budget_s).run(start.settings)
+    tuned = rig.replan(**vars(outcome.settings))
+    measurements.record_usage(tuned, latest[outcome.settings].usage)
+    if changes := _differences(start.settings, outcome.settings):
+        earlier = start.planner.findings.tuning_for(start.file)
+        tuning = Tuning(start.settings.ctx_size, start.site, {**(earlier.overrides if earlier else {}), **changes})
+        measurements.keep(start.planner.machine, start.file, tuning)
+    return _summary(start, outcome, changes)
+
+
+def flags_text(old: Settings, new: Settings) -> str:
+    changes = _differences(old, new)
+    if changes.keys() == {"threads", "threads_batch"} and new.threads_batch == old.threads:
+        del changes["threads_batch"]
+    return " ".join(word for name, value in changes.items() for word in ENGINE_OPTIONS[name].arguments(value))
+
+
+def _is_allowed(rig: Rig, settings: Settings, fixed: Collection[str]) -> bool:
+    """A flag given is obeyed, and no candidate spends the headroom."""
+    changes = _differences(rig.plan.settings, settings)
+    if not changes.keys() - {"threads_batch"} and settings.threads_batch == settings.threads:
+        return False
+    try:
+        return not any(name in fixed for name in changes) and rig.replan(**changes).fit <= rig.plan.fit
+    except RidgelineError:
+        return False
+
+
+def _differences(old: Settings, new: Settings) -> dict[str, Any]:
+    return {name: value for name, value in vars(new).items() if value != getattr(old, name)}
+
+
+def _medians(samples: list[Speeds]) -> Speeds:
+    return Speeds(*map(statistics.median, zip(*samples, strict=True)))
+
+
+def _point(flags: str, samples: list[Speeds], outcome: str) -> Point:
+    generation, prompt = _medians(samples) if samples else (None, None)
+    return Point({"flags": flags, "tokens_per_s": generation, "prompt_tokens_per_s": prompt, "outcome": outcome})
+
+
+def _summary(start: Plan, outcome: Outcome, changes: dict[str, Any]) -> Summary:
+    before, after = (
+        {"tokens_per_s": each.generation, "prompt_tokens_per_s": each.prompt}
+        for each in (outcome.before, outcome.after)
+    )
+    was, now = ([speed_text(speed) for speed in each] for each in (outcome.before, outcome.after))
+    if changes:
+        verdict = (
+            f"With {flags_text(start.settings, outcome.settings)}, generation went from {was[0]} to {now[0]} tok/s "
+            f"and prompts from {was[1]} to {now[1]}. This file loads that way from now on."
+        )
+    else:
+        verdict = f"Nothing beat the settings as they are: {was[0]} tok/s, and {was[1]} for prompts."
+    verdict += "" if outcome.is_exhausted else " Time ran out before everything was tried."
+    return {
+        "verdict": verdict,
+        "before": before,
+        "after": after,
+        "changes": changes,
+        "settings": vars(outcome.settings),
+    }

@@ -1,0 +1,58 @@
+"""The Lab's tools, for the loaded model."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QStackedWidget, QTabWidget, QWidget
+
+from gui.lab.forms import FORMS
+from gui.lab.panel import Panel
+from gui.lab.runner import Runner
+from gui.shared.host import ModelHost, Order
+from gui.shared.starters import starter_buttons
+from gui.shared.theme import L, M
+from gui.shared.widgets import Button, ElidedLabel, Label, column, frame, row
+
+
+class LabPage(QWidget):
+    choosing = Signal()
+    ordered = Signal(Order)
+
+    def __init__(self, host: ModelHost, is_chat_busy: Callable[[], bool]) -> None:
+        super().__init__()
+        self.runner = Runner(self, host, is_chat_busy)
+        self.panels: dict[str, Panel] = {}
+        self.subject = ElidedLabel(role="muted")
+        self.tabs = QTabWidget()
+        self._title = Label(role="title")
+        text = Label("It finds the context cliff, tunes settings, benchmarks, and compares quantized files.", "muted")
+        for label in (self._title, text):
+            label.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        choose = Button("Choose a model", self.choosing.emit, "primary")
+        self._ways_in = frame(row(None, choose, *starter_buttons(self.ordered.emit), None))
+        self._empty = frame(column(None, self._title, text, self._ways_in, None, spacing=M))
+        self._tools = frame(column(row(Label("Lab", "title"), self.subject, None, spacing=M), self.tabs, spacing=0))
+        self._body = QStackedWidget()
+        self._body.addWidget(self._empty)
+        self._body.addWidget(self._tools)
+        layout = column(self._body)
+        layout.setContentsMargins(L, M, L, M)
+        self.setLayout(layout)
+        self.setFocusProxy(self.tabs)
+        self.runner.changed.connect(self._draw)
+        self._draw()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        """Five plots are too dear to build at launch."""
+        for form in () if self.panels else FORMS:
+            self.panels[form.tool] = panel = Panel(form(), self.runner)
+            self.tabs.addTab(panel, form.title)
+
+    def _draw(self) -> None:
+        plan, is_loading = self.runner.plan, self.runner.host.is_loading
+        self._body.setCurrentWidget(self._tools if plan else self._empty)
+        self._title.setText("Getting the model ready" if is_loading else "The Lab works on the loaded model")
+        self._ways_in.setVisible(not is_loading)
+        if plan:
+            self.subject.setText(f"{plan.file.title} on {plan.placement}, with a context of {plan.settings.ctx_size:,}")

@@ -1,0 +1,169 @@
+"""A live plot for each tool."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyqtgraph as pg
+from PySide6.QtCore import Qt
+
+from core.lab import reports
+from core.lab.reports import Row
+from core.lab.results import Result
+from gui.shared.plotting import StillPlot
+from gui.shared.theme import colors, theme
+from gui.shared.widgets import tooltip
+
+_SPEED = "Speed (tokens per second)"
+_MOST_TICKS = 9
+_LEAST_DIVERGENCE = 1e-5
+
+
+class LabPlot(StillPlot):
+    def __init__(self, tool: str) -> None:
+        super().__init__("Plot of the result. The table below has the same figures.")
+        self._tool = tool
+        self._result: Result | None = None
+        self.legend = self.addLegend(offset=(-8, -8), labelTextSize="9pt")
+        self.marks: list[Any] = []
+        theme().changed.connect(self._draw)
+        self._draw()
+
+    def show_result(self, result: Result | None) -> None:
+        self._result = result
+        self._draw()
+
+    def add_series(
+        self,
+        name: str,
+        rows: Sequence[Row],
+        place: Callable[[Row], tuple[float, float]],
+        color: str,
+        symbol: str,
+        *,
+        is_joined: bool = True,
+    ) -> None:
+        if not rows:
+            return
+        positions = list(map(place, rows))
+        if is_joined:
+            self.addItem(
+                pg.PlotCurveItem(*map(list, zip(*positions, strict=True)), pen=pg.mkPen(color, width=2), antialias=True)
+            )
+        columns = reports.COLUMNS[self._tool]
+        marks = pg.ScatterPlotItem(
+            pos=positions,
+            data=[tooltip("\n".join(f"{column.title}: {column.cell(row)}" for column in columns)) for row in rows],
+            symbol=symbol,
+            size=10,
+            pen=pg.mkPen(colors().surface),
+            brush=pg.mkBrush(color),
+            hoverable=True,
+            tip=lambda x, y, data: data,
+            antialias=True,
+            name=name,
+        )
+        self.addItem(marks)
+        self.marks.append(marks)
+
+    def add_rule(self, at: float, text: str, color: str, *, is_left: bool) -> None:
+        anchors = [(1, 0.5) if is_left else (0, 0.5)] * 2
+        pen = pg.mkPen(color, style=Qt.PenStyle.DashLine)
+        self.addItem(
+            pg.InfiniteLine(at, pen=pen, label=text, labelOpts={"position": 0.96, "color": color, "anchors": anchors})
+        )
+
+    def add_label(self, text: str, x: float, y: float, *, is_above: bool = True) -> None:
+        label = pg.TextItem(text, color=colors().muted, anchor=(0.5, 1.15 if is_above else -0.15))
+        label.setFont(self.small_font)
+        label.setPos(x, y)
+        self.addItem(label, ignoreBounds=True)
+
+    def frame_marks(self, *, from_zero: bool = True) -> None:
+        xs, ys = ([value for marks in self.marks for value in marks.getData()[axis]] or [0, 1] for axis in (0, 1))
+        width, bottom = max(xs) - min(xs) or abs(max(xs)) or 1, 0 if from_zero else min(ys)
+        height = max(ys) - bottom or 1
+        across = min(xs) - 0.07 * width, max(xs) + 0.07 * width
+        self.setRange(
+            xRange=across, yRange=(bottom - (0.04 if from_zero else 0.16) * height, max(ys) + 0.16 * height), padding=0
+        )
+
+    def name_ticks(self, side: str, ticks: Sequence[tuple[float, str]]) -> None:
+        self.getAxis(side).setTicks([list(ticks[:: len(ticks) // _MOST_TICKS + 1])])
+
+    def _draw(self) -> None:
+        self.clear()
+        self.marks = []
+        self.legend.setLabelTextColor(colors().muted)
+        rows = reports.rows_of(self._result) if self._result else []
+        titles = _DRAWERS[self._tool](self, rows, (self._result.summary if self._result else None) or {})
+        self.style_axes(*titles, shows_values=bool(rows))
+
+
+def _probe(plot: LabPlot, rows: list[Row], summary: Row) -> tuple[str, str]:
+    def place(row: Row) -> tuple[float, float]:
+        return row["context"] / 1024, row["tokens_per_s"] or 0
+
+    plot.add_series("Measured", [row for row in rows if row["tokens_per_s"]], place, colors().accent, "o")
+    plot.add_series("Failed", [row for row in rows if row["failure"]], place, colors().danger, "x", is_joined=False)
+    if cliff := summary.get("cliff"):
+        plot.add_rule(summary["safe_context"] / 1024, "safe", colors().accent, is_left=True)
+        plot.add_rule(cliff["first_slow"] / 1024, "cliff", colors().danger, is_left=False)
+    plot.frame_marks()
+    return "Context allocated (K tokens)", _SPEED
+
+
+def _depth(plot: LabPlot, rows: list[Row], summary: Row) -> tuple[str, str]:
+    plot.add_series("Generation", rows, lambda row: (row["context"], row["tokens_per_s"]), colors().accent, "o")
+    plot.frame_marks()
+    return "Tokens in the context", _SPEED
+
+
+def _tune(plot: LabPlot, rows: list[Row], summary: Row) -> tuple[str, str]:
+    ran = [row | {"number": number} for number, row in enumerate(rows) if row["tokens_per_s"]]
+    for name, key, color, symbol in (
+        ("Generation", "tokens_per_s", colors().accent, "o"),
+        ("Prompts", "prompt_tokens_per_s", colors().series[1], "s"),
+    ):
+        shares = [row | {"share": 100 * row[key] / ran[0][key]} for row in ran]
+        plot.add_series(name, shares, lambda row: (row["number"], row["share"]), color, symbol, is_joined=False)
+    for row in ran:
+        if row["outcome"] == "kept":
+            plot.add_rule(row["number"], "kept", colors().muted, is_left=True)
+    plot.name_ticks("bottom", [(number, str(number) if number else "start") for number in range(len(rows))])
+    plot.frame_marks()
+    return "Candidate, in the table's order", "Speed (% of the start)"
+
+
+def _bench(plot: LabPlot, rows: list[Row], summary: Row) -> tuple[str, str]:
+    plot.add_series("In total", rows, lambda row: (math.log2(row["users"]), row["tokens_per_s"]), colors().accent, "o")
+    plot.add_series(
+        "Each user", rows, lambda row: (math.log2(row["users"]), row["tokens_per_s_each"]), colors().series[1], "s"
+    )
+    plot.name_ticks("bottom", [(math.log2(row["users"]), str(row["users"])) for row in rows])
+    plot.frame_marks()
+    return "Users at once", _SPEED
+
+
+def _compare(plot: LabPlot, rows: list[Row], summary: Row) -> tuple[str, str]:
+    def place(row: Row) -> tuple[float, float]:
+        return row["tokens_per_s"], -math.log10(max(row["kld_mean"], _LEAST_DIVERGENCE))
+
+    quants = sorted(rows[1:], key=place)
+    frontier = [
+        row
+        for index, row in enumerate(quants)
+        if all(place(faster)[1] < place(row)[1] for faster in quants[index + 1 :])
+    ]
+    plot.add_series("Frontier", frontier, place, colors().accent, "o")
+    plot.add_series(
+        "Beaten", [row for row in quants if row not in frontier], place, colors().faint, "s", is_joined=False
+    )
+    for row in quants:
+        plot.add_label(row["label"], *place(row), is_above=row in frontier)
+    plot.name_ticks("left", [(power, f"{10**-power:.{max(power, 0)}f}") for power in range(-1, 6)])
+    plot.frame_marks(from_zero=False)
+    return _SPEED, "KL divergence (up is better)"
+
+
+_DRAWERS = {"probe": _probe, "depth": _depth, "tune": _tune, "bench": _bench, "compare": _compare}

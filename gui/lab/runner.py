@@ -1,0 +1,75 @@
+"""Runs one experiment at a time, on the model that it borrows from the chat."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import QObject, Signal
+
+from core.jobs import Job, Progress
+from core.lab.results import Point, Result, recorded
+from core.lab.rig import Rig
+from core.planning.planner import Plan
+from core.running.session import Session
+from gui.lab.forms import Experiment
+from gui.shared.host import ModelHost
+from gui.shared.tasks import Task
+
+
+class Runner(QObject):
+    changed = Signal()
+    measured = Signal(Result)
+    progressed = Signal(Progress)
+    failed = Signal(object)
+
+    def __init__(self, parent: QObject, host: ModelHost, is_chat_busy: Callable[[], bool]) -> None:
+        super().__init__(parent)
+        self.host = host
+        self.is_chat_busy = is_chat_busy
+        self.plan: Plan | None = None
+        """Of the model that is loaded, or that the Lab has borrowed or is giving back."""
+        self.result: Result | None = None
+        self._task: Task | None = None
+        host.changed.connect(self._follow_host)
+        self._follow_host()
+
+    @property
+    def running_tool(self) -> str | None:
+        return self.result.tool if self._task and self.result else None
+
+    def start(self, tool: str, experiment: Experiment) -> None:
+        if not (session := self.host.session):
+            return
+        self.result = result = Result.begin(tool, session.plan)
+        self._task = task = Task(_run(session, result, experiment))
+        task.progressed.connect(self._relay)
+        task.failed.connect(self.failed)
+        task.ended.connect(self._ended)
+        self.host.lend(task)
+        self.measured.emit(result)
+
+    def cancel(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    def _relay(self, event: object) -> None:
+        if isinstance(event, Point):
+            self.measured.emit(self.result)
+        elif isinstance(event, Progress):
+            self.progressed.emit(event)
+
+    def _ended(self) -> None:
+        self._task = None
+        self.measured.emit(self.result)
+        self.changed.emit()
+
+    def _follow_host(self) -> None:
+        host = self.host
+        if not (host.is_loading and self.result):
+            self.plan = host.session.plan if host.session else None
+        self.changed.emit()
+
+
+def _run(session: Session, result: Result, experiment: Experiment) -> Job[None]:
+    plan = session.plan
+    with Rig(plan, session.local, session) as rig:
+        session.save_states()
+        yield from recorded(result, plan, experiment(rig))

@@ -1,0 +1,41 @@
+"""A result's figures."""
+
+from core.lab import reports
+from core.lab.reports import Row
+from gui.shared.table import Index, Role, Rows, Table
+
+ROW_PIXELS = 24
+ROWS_SHOWN = 6
+
+
+class _Figures(Rows):
+    def __init__(self, parent: Table, tool: str) -> None:
+        self.columns = reports.COLUMNS[tool]
+        self.rows: list[Row] = []
+        super().__init__(parent, [column.title for column in self.columns])
+
+    def rowCount(self, parent: Index | None = None) -> int:
+        return len(self.rows)
+
+    def data(self, index: Index, role: int = Role.DisplayRole) -> object:
+        return self.columns[index.column()].cell(self.rows[index.row()]) if role == Role.DisplayRole else None
+
+
+class ResultTable(Table):
+    def __init__(self, tool: str) -> None:
+        super().__init__()
+        self.figures = _Figures(self, tool)
+        self.set_rows(self.figures, "Figures", [], 0, ROW_PIXELS)
+        header = self.horizontalHeader()
+        header.setSortIndicatorShown(False)
+        header.setSectionsClickable(False)
+        header.setSectionResizeMode(header.ResizeMode.ResizeToContents)
+        header.setMinimumSectionSize(56 if len(self.figures.columns) > 8 else 84)
+        header.setStretchLastSection(True)
+        self.setFixedHeight((ROWS_SHOWN + 1) * ROW_PIXELS + 4)
+
+    def show_rows(self, rows: list[Row]) -> None:
+        self.figures.beginResetModel()
+        self.figures.rows = rows
+        self.figures.endResetModel()
+        self.setVisible(bool(rows))

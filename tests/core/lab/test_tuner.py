@@ -1,0 +1,87 @@
+import random
+
+import pytest
+
+from core.errors import EngineError
+from core.jobs import TICK, finish
+from core.lab import knobs, tuner
+from core.lab.knobs import Candidate
+from core.lab.rig import rig_for
+from core.lab.tuner import Search, Speeds
+from core.planning.findings import Findings, Tuning
+from core.planning.planner import Planner
+from core.planning.wishes import Wishes
+from core.running import computer
+from core.settings import Settings
+from tests.support.machines import described, flags, listed
+
+START = Settings(threads=8)
+CANDIDATES = [
+    *(Candidate({"threads": count}, "generation") for count in (4, 6, 12)),
+    *(Candidate({"ubatch_size": size}, "prompt") for size in (256, 1024)),
+]
+
+
+def search(truth, seed, budget_s=1000, candidates=CANDIDATES):
+    """5 % noise on a machine that drifts, and a second for each trial."""
+    noise, clock = random.Random(seed), [0]
+
+    def measure(settings):
+        yield TICK
+        clock[0] += 1
+        return Speeds(*(speed * noise.gauss(1 + clock[0] / 200, 0.05) for speed in truth(settings)))
+
+    return finish(Search(measure, lambda best: candidates, budget_s, lambda: clock[0]).run(START)), clock[0]
+
+
+def test_a_real_gain_is_found_and_a_failure_is_passed_over():
+    def truth(settings):
+        if settings.ubatch_size == 1024:
+            raise EngineError("out of memory")
+        return {4: 8, 6: 13, 8: 10, 12: 7}[settings.threads], 100
+
+    assert sum(search(truth, seed)[0].settings.threads == 6 for seed in range(200)) >= 190
+
+
+@pytest.mark.parametrize("others", [(9, 90), (8, 140), (14, 80)], ids=["slower", "quick prompts", "quick replies"])
+def test_neither_noise_nor_a_trade_wins(others):
+    def truth(settings):
+        return (10, 100) if settings == START else others
+
+    candidates = [each._replace(aim="either") for each in CANDIDATES]
+    assert all(search(truth, seed, candidates=candidates)[0].settings == START for seed in range(200))
+
+
+def test_it_keeps_to_its_budget():
+    outcome, spent_s = search(lambda settings: (settings.threads, 100), 1, budget_s=10)
+    assert (spent_s <= 10, outcome.is_exhausted) == (True, False)
+
+
+def test_what_is_tried_beside_a_gpu_and_that_quality_is_not_traded_unasked():
+    plan = described(("RTX 4080", 16)).plan(listed("Qwen3.6-35B-A3B", "UD-Q4_K_M"), flags("-ctk f16"))
+    cautious, bold = (
+        [each.changes for each in knobs.candidates(plan, 2048, may_trade_quality=may)] for may in (False, True)
+    )
+    assert {name for changes in cautious for name in changes} >= {
+        *("threads", "threads_batch", "ubatch_size", "flash_attn", "n_cpu_moe", "moe_cache_mib", "load_mode")
+    }
+    assert [changes["cache_type_k"] for changes in bold if changes not in cautious] == ["q8_0"]
+
+
+def test_tuned_settings_yield_to_flags_and_to_another_context():
+    file, plain = listed("Qwen3.6-35B-A3B", "UD-Q4_K_M"), described(("RTX 4080", 16))
+    tuning = Tuning(16_384, "mixed", {"threads": 3, "n_cpu_moe": 39})
+    planner = Planner(plain.machine, findings=Findings({(file.model, file.size_bytes, Tuning): tuning}))
+    chosen = [planner.plan(file, wishes).settings for wishes in (Wishes(), flags("-t 5"), Wishes(8192))]
+    assert [(each.threads, each.n_cpu_moe == 39) for each in chosen] == [(3, True), (5, True), (3, False)]
+
+
+def test_on_the_real_engine_it_cures_too_many_threads(random_model, monkeypatch):
+    monkeypatch.setattr(tuner, "TIMING_S", 0.2)
+    monkeypatch.setattr(knobs, "candidates", lambda *_, **__: [Candidate({"threads": 1}, "either")])
+    planner, wishes = finish(computer.planner_here(Wishes())), flags("-c 256")
+    with finish(rig_for(str(random_model("tiny-moe")), planner, wishes)) as rig:
+        rig.plan = rig.replan(threads=16)
+        summary = finish(tuner.tune(rig, 0.5))
+    assert summary["changes"] == {"threads": 1}
+    assert finish(computer.planner_here(wishes)).plan(rig.plan.file, wishes).settings.threads == 1

@@ -1,0 +1,75 @@
+import json
+
+import pytest
+from PySide6.QtGui import QImage
+from PySide6.QtWidgets import QFileDialog
+
+from core.lab import probe, watch
+from core.lab.cliff import Cliff
+from core.lab.vitals import Cause
+from tests.support import faults
+
+
+@pytest.fixture
+def open_tool(user, window):
+    def opened(tool):
+        user.click(window.page_buttons[window.lab])
+        window.lab.tabs.setCurrentWidget(panel := window.lab.panels[tool])
+        return panel
+
+    return opened
+
+
+def test_the_bench_plots_exports_and_gives_the_model_back(user, window, load, open_tool, tmp_path, monkeypatch):
+    open_tool("bench")
+    user.press("Choose a model")
+    load("-c 512 -t 1")
+    panel = open_tool("bench")
+    user.click(panel.run)
+    assert window.gauges.model.title.text() == "MODEL · IN THE LAB"
+    user.wait(lambda: panel.verdict.isVisible() and window.host.session)
+    assert ([row["users"] for row in panel.table.figures.rows], len(panel.plot.marks[0].data)) == ([1, 2, 4], 3)
+    assert "4 users get" in panel.verdict.text()
+
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda _, title, name, kinds: (str(tmp_path / name), ""))
+    for kind in ("CSV", "JSON", "PNG"):
+        user.press(kind, panel)
+        user.wait((tmp_path / f"bench.{kind.lower()}").exists)
+    assert (tmp_path / "bench.csv").read_text(encoding="utf-8-sig").startswith("users,tokens_per_s")
+    assert json.loads((tmp_path / "bench.json").read_bytes())["points"] == panel.table.figures.rows
+    assert QImage(str(tmp_path / "bench.png")).size() == panel.plot.size()
+
+
+def test_cancel_keeps_the_points_and_one_click_applies_a_safe_context(user, window, load, open_tool, monkeypatch):
+    load("-c 65536 -t 1")
+    panel = open_tool("probe")
+    user.click(panel.run)
+    user.wait(lambda: panel.table.figures.rows)
+    user.press("Cancel", panel)
+    user.wait(lambda: window.host.session)
+    assert (panel.history.currentText().endswith("cut short"), bool(panel.plot.marks)) == (True, True)
+
+    def probe_with_a_known_cliff(rig, largest):
+        yield probe.Point({"context": 8192, "tokens_per_s": 99, "failure": None})
+        return probe._found(rig, Cliff(8192, 8448, False), Cause("paging", "It pages."), {8192: [99], 8448: [9]})
+
+    monkeypatch.setattr(probe, "probe", probe_with_a_known_cliff)
+    user.click(panel.run)
+    user.press("Use a context of 6,144")
+    user.wait(lambda: window.host.session)
+    assert (window.host.session.plan.settings.ctx_size, panel.history.count()) == (6144, 2)
+    user.click(panel.forget)
+    user.wait(lambda: window.host.session and not panel.forget.isVisible())
+
+
+def test_a_slowdown_in_a_chat_is_named_and_fixed_in_one_click(user, window, load, monkeypatch):
+    monkeypatch.setattr(watch, "WINDOW_S", 0.5)
+    chat = load("-c 65536 -t 1 --ignore-eos -rea off")
+    with faults.meddling(lambda worker: faults.hold_back(worker, 0.2)):
+        user.ask("Go")
+        user.wait(chat.banners.slowdown.isVisible)
+    assert chat.banners.slowdown.message.text().startswith("This reply runs at ")
+    before = window.host.session
+    user.click(chat.banners.slowdown.findChildren(type(chat.composer.send))[0])
+    user.wait(lambda: window.host.session not in (None, before))
+    assert (chat.is_replying, chat.banners.slowdown.isVisible(), len(chat.transcript.messages)) == (False, False, 2)
