@@ -8,6 +8,7 @@ import statistics
 import sys
 
 from benchmarks.report import report, scratch_home
+from benchmarks.shapes import shape_file
 from core.chat.message import Message
 from core.jobs import finish
 from core.planning.planner import Planner
@@ -21,15 +22,12 @@ WISHES = Wishes(4096, overrides={"n_predict": 32, "ignore_eos": True})
 def main() -> None:
     with scratch_home() as folder:
         for recipe in sys.argv[1:] or ["9b:Q4_K:Q4_K", "35b-a3b:Q4_K:Q3_K"]:
-            path = random_models.write(folder / "shape.gguf", *recipe.split(":"))
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
+            path = shape_file(folder, recipe)
             planner = Planner(finish(computer.planner_here(WISHES)).machine)
             with finish(loading.load(str(path), planner, WISHES)) as session:
                 runs = [finish(session.reply([Message("user", f"Run {number}")])).usage for number in range(5)]
                 prompt = finish(session.reply([Message("user", "xy" * 128)], {"n_predict": 1})).usage
             assert prompt
-            path.unlink()
             measured = statistics.median(usage.tokens_per_s or 0 for usage in runs if usage)
             report(f"{recipe} at {planner.machine.ram_bandwidth_gbps} GB/s: generation", measured, "tok/s")
             report("  to its estimate", measured / session.plan.speed.tokens_per_s, "", at_least=0.85, at_most=1.15)

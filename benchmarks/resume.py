@@ -15,6 +15,7 @@ from pathlib import Path
 
 from benchmarks.llama_server import llama_server
 from benchmarks.report import report, scratch_home
+from benchmarks.shapes import shape_file
 from core.chat.archive import Archive
 from core.chat.conversation import Conversation
 from core.chat.message import Message
@@ -122,7 +123,10 @@ def projector_cost(path: Path) -> None:
     with load(path) as bare:
         projector = random_projector.write(path.with_name("p.gguf"), bare.plan.file.shape.number("embedding_length"))
         with load(path, mmproj=str(projector)) as seeing:
-            usages = [[finish(each.reply([Message("user", "Hi")])).usage for each in (seeing, bare)] for _ in range(15)]
+            usages = []
+            for order in (1, -1) * 12:
+                replies = [finish(each.reply([Message("user", "Hi")])) for each in (seeing, bare)[::order]]
+                usages.append([reply.usage for reply in replies[::order]])
     ratios = [(one.tokens_per_s or 0) / (other.tokens_per_s or 1) for one, other in usages if one and other]
     report("Text speed with a projector, to without", statistics.median(ratios), "", at_least=0.97)
 
@@ -131,9 +135,7 @@ def main(recipe: str = "0.8b", rounds: str = "3") -> None:
     own: Figures = defaultdict(list)
     other: Figures = defaultdict(list)
     with scratch_home() as folder:
-        path = random_models.write(folder / "shape.gguf", *recipe.split(":"))
-        with path.open("r+b") as file:
-            os.fsync(file.fileno())
+        path = shape_file(folder, recipe)
         for _ in range(int(rounds)):
             ours(path, own)
             peer(path, other)
