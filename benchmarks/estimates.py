@@ -3,7 +3,6 @@
 python -m benchmarks.estimates [SHAPE:DENSE:EXPERTS ...]
 """
 
-import os
 import statistics
 import sys
 
@@ -14,7 +13,6 @@ from core.jobs import finish
 from core.planning.planner import Planner
 from core.planning.wishes import Wishes
 from core.running import computer, loading
-from tests.support import random_models
 
 WISHES = Wishes(4096, overrides={"n_predict": 32, "ignore_eos": True})
 

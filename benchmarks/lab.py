@@ -48,7 +48,12 @@ def agreement(folder: Path) -> None:
 def main() -> None:
     with scratch_home() as folder:
         command = [sys.executable, "-m", "gui", "probe", str(shape_file(folder, "tiny-moe")), "--json"]
-        report("ridgeline probe on tiny-moe, to 262,144", median_s(lambda: subprocess.check_output(command), 3), "s", at_most=25)
+        report(
+            "ridgeline probe on tiny-moe, to 262,144",
+            median_s(lambda: subprocess.check_output(command), 3),
+            "s",
+            at_most=25,
+        )
         agreement(folder)
 
 

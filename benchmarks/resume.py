@@ -25,7 +25,7 @@ from core.jobs import finish
 from core.planning.wishes import Wishes
 from core.running import computer, loading, turns
 from core.running.session import Session
-from tests.support import random_models, random_projector
+from tests.support import random_projector
 
 CONTEXT, REPLY_TOKENS, FOLLOW_UPS = 4096, 16, 3
 STORY = ("Ridges run between two slopes. " * 70)[:2000]

@@ -59,7 +59,11 @@ def main(recipe: str = "0.8b", minutes: str = "1", rounds: str = "3", prompt_tok
     read = layers.dense.plus(shape.output or shape.embedding).plus(layers.experts, shape.expert_share)
     read_gbps = read.size_bytes * statistics.median(each[0] for each in own) / 1e9
     report(f"Weights read, of the RAM's {planner.machine.ram_bandwidth_gbps} GB/s", read_gbps, "GB/s")
-    report("Generation, to its estimate before any run", read_gbps * 1e9 / read.size_bytes / rig.plan.speed.tokens_per_s, "")
+    report(
+        "Generation, to its estimate before any run",
+        read_gbps * 1e9 / read.size_bytes / rig.plan.speed.tokens_per_s,
+        "",
+    )
 
 
 if __name__ == "__main__":

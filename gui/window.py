@@ -14,6 +14,7 @@ from gui.chat.page import ChatPage
 from gui.choose.page import ChoosePage
 from gui.lab.page import LabPage
 from gui.models.page import ModelsPage
+from gui.serve.page import ServePage
 from gui.settings.page import SettingsPage
 from gui.shared import icons
 from gui.shared.host import ModelHost, Order
@@ -56,7 +57,8 @@ class MainWindow(QMainWindow):
         self.host = ModelHost(self)
         self.choose = ChoosePage(self.host)
         self.chat = ChatPage(self.host)
-        self.lab = LabPage(self.host, lambda: self.chat.is_replying)
+        self.serve = ServePage(self.host)
+        self.lab = LabPage(self.host, lambda: self.chat.is_replying or self.serve.is_answering)
         self.downloads = Downloads(self.host)
         self.models = ModelsPage(self.host, self.downloads)
         self.settings = SettingsPage(self.host, self.choose.choice)
@@ -69,6 +71,7 @@ class MainWindow(QMainWindow):
             (self.chat, "Chat", "chat-circle-text"),
             (self.lab, "Lab", "flask"),
             (self.models, "Models", "stack"),
+            (self.serve, "Serve", "broadcast"),
             (self.settings, "Settings", "gear-six"),
         ):
             self.pages.addWidget(page)
@@ -88,6 +91,7 @@ class MainWindow(QMainWindow):
         self.chat.welcome.ordered.connect(self.downloads.fetch)
         self.chat.welcome.choosing.connect(partial(self.show_page, self.choose))
         self.chat.usage_changed.connect(self.gauges.show_usage)
+        self.serve.usage_changed.connect(self.gauges.show_usage)
         self.chat.reply_ended.connect(self._load_waiting)
         self.lab.ordered.connect(self.downloads.fetch)
         self.lab.choosing.connect(partial(self.show_page, self.choose))
@@ -136,6 +140,7 @@ class MainWindow(QMainWindow):
             return
         self.hide()
         Task.stop_all()
+        self.serve.stop()
         self.chat.chats.close()
         finish_saving()
         self.host.close()

@@ -2,7 +2,7 @@ import os
 import socket
 import subprocess
 import sys
-import time
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from unittest import mock
@@ -107,15 +107,22 @@ def installed_starters(starters):
 
 
 @pytest.fixture
-def rpc_server():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = probe.getsockname()
-    command = [sys.executable, "-m", "tests.support.rpc_server", "{}:{}".format(*address)]
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL) as server:
-        while server.poll() is None:
-            with socket.socket() as client:
-                if client.connect_ex(address) == 0:
-                    break
-            time.sleep(0.05)
-        yield command[-1]
-        server.kill()
+def share():
+    """Starts `ridgeline share`: a real second device. Returns its address and its process."""
+    with ExitStack() as servers:
+
+        def started():
+            with socket.create_server(("127.0.0.1", 0)) as probe:
+                port = probe.getsockname()[1]
+            command = [sys.executable, "-m", "gui", "share", "--port", str(port), "-t", "1"]
+            server = servers.enter_context(subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE))
+            servers.callback(server.kill)
+            assert server.stdout.readline().startswith(b"Sharing")
+            return f"127.0.0.1:{port}", server
+
+        yield started
+
+
+@pytest.fixture
+def rpc_server(share):
+    return share()[0]

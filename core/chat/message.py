@@ -24,7 +24,7 @@ class Attachment:
 
 @dataclass(frozen=True)
 class Message:
-    role: Literal["system", "user", "assistant"]
+    role: Literal["system", "user", "assistant", "tool"]
     text: str
     reasoning: str = ""
     attachments: tuple[Attachment, ...] = ()

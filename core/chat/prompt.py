@@ -4,9 +4,10 @@ import itertools
 import json
 import re
 import uuid
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError
@@ -14,6 +15,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from core.chat.message import Message
 from core.chat.pieces import fenced
+from core.chat.tools import CALL_OPEN, CallingMessage, Syntax, Tool, call_text, instructions
 from core.engine.protocol import THINK_OPEN, Checkpoint, Chunk, ModelInfo
 from core.errors import RidgelineError
 
@@ -22,6 +24,7 @@ CHATML = (
     "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
 """For a file that brings no template."""
+_OUR_VARIABLES = ("self", "messages", "tools", "add_generation_prompt", "bos_token", "eos_token")
 
 
 @dataclass(frozen=True)
@@ -53,28 +56,38 @@ class PromptBuilder:
     def can_think(self) -> bool:
         return "enable_thinking" in self._source
 
-    def build(self, messages: Sequence[Message], *, thinks: bool) -> Prompt:
+    @property
+    def tool_syntax(self) -> Syntax:
+        return "xml" if self._knows_tools and "<function=" in self._source else "json"
+
+    def build(
+        self, messages: Sequence[Message], *, thinks: bool, tools: Sequence[Tool] = (), switches: Mapping[str, Any] = {}
+    ) -> Prompt:
         """With checkpoints before the last question, for an edit, and after it, for another reply."""
-        entries = [self._entry(message) for message in messages]
-        whole = self._render(entries, add_generation_prompt=True, enable_thinking=thinks)
-        history = self._render(entries, add_generation_prompt=False, enable_thinking=thinks)
-        starts = (self._before_question(entries[:-1], thinks), history)
+        variables = {name: value for name, value in self._defused_all(switches).items() if name not in _OUR_VARIABLES}
+        variables["enable_thinking"] = thinks
+        if tools and self._knows_tools:
+            variables["tools"] = self._defused_all([tool.declaration for tool in tools])
+        entries = [self._entry(each) for each in (messages if self._knows_tools else _in_plain_words(messages, tools))]
+        whole = self._render(entries, add_generation_prompt=True, **variables)
+        history = self._render(entries, add_generation_prompt=False, **variables)
+        starts = (self._before_question(entries[:-1], variables), history)
         cuts = sorted({len(start) for start in starts if start and start != whole and whole.startswith(start)})
         return Prompt(self._chunks(whole, cuts, messages), whole.rstrip().endswith(THINK_OPEN))
 
     def build_ahead(self, messages: Sequence[Message], *, thinks: bool) -> tuple[Chunk, ...]:
         """As much of the next prompt as is known before its question is."""
-        known = self._before_question([self._entry(message) for message in messages], thinks)
+        known = self._before_question([self._entry(message) for message in messages], {"enable_thinking": thinks})
         return self._chunks(known, [len(known)], messages) if known else ()
 
     def build_bare(self, message: Message) -> tuple[Chunk, ...]:
         """A message's content alone, to count its tokens."""
         return self._chunks(self._content(message), [], [message])
 
-    def _before_question(self, entries: list[dict[str, Any]], thinks: bool) -> str:
+    def _before_question(self, entries: list[dict[str, Any]], variables: Mapping[str, Any]) -> str:
         """Ends before a control token, the one kind of place where a cut never changes the tokens."""
         question = self._entry(Message("user", self._question))
-        text = self._render([*entries, question], add_generation_prompt=True, enable_thinking=thinks)
+        text = self._render([*entries, question], add_generation_prompt=True, **variables)
         opening = text.partition(self._question)[0]
         return opening[: max([0, *(opening.rfind(control) for control in self._model.control_texts)])]
 
@@ -102,12 +115,30 @@ class PromptBuilder:
 
     def _entry(self, message: Message) -> dict[str, Any]:
         content = self._content(message)
-        entry = {"role": message.role, "content": [{"type": "text", "text": content}] if self._wants_parts else content}
+        entry: dict[str, Any] = {
+            "role": message.role,
+            "content": [{"type": "text", "text": content}] if self._wants_parts else content,
+        }
+        if isinstance(message, CallingMessage) and message.calls:
+            functions = (self._defused_all({"name": each.name, "arguments": each.arguments}) for each in message.calls)
+            entry["tool_calls"] = [{"type": "function", "function": function} for function in functions]
         return entry | ({"reasoning_content": self._defused(message.reasoning)} if message.reasoning else {})
 
     def _defused(self, text: str) -> str:
         """Cut each control token after its first character, so that it reaches the model as text."""
         return self._control.sub(lambda start: start[1] + self._cut, text)
+
+    def _defused_all(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {self._defused(key): self._defused_all(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(self._defused_all, value))
+        return self._defused(value) if isinstance(value, str) else value
+
+    @cached_property
+    def _knows_tools(self) -> bool:
+        """In a syntax that can be parsed here."""
+        return "tools" in self._source and CALL_OPEN in self._source
 
     def _takes_plain_text(self) -> bool:
         try:
@@ -115,13 +146,30 @@ class PromptBuilder:
         except RidgelineError:
             return False
 
-    def _render(self, messages: list[dict[str, Any]], **switches: bool) -> str:
+    def _render(self, messages: list[dict[str, Any]], **variables: Any) -> str:
         try:
             return self._template.render(
-                messages=messages, bos_token=self._model.bos_text, eos_token=self._model.eos_text, **switches
+                messages=messages, bos_token=self._model.bos_text, eos_token=self._model.eos_text, **variables
             )
         except Exception as error:
             raise RidgelineError(f"This model's chat template refused the conversation: {error}") from None
+
+
+def _in_plain_words(messages: Sequence[Message], tools: Sequence[Tool]) -> list[Message]:
+    """Tools, calls and results as ordinary text, for a template that has no place for them."""
+    plain = [Message("system", instructions(tools))] if tools else []
+    for message in messages:
+        if isinstance(message, CallingMessage) and message.calls:
+            message = replace(message, text="\n".join([message.text, *map(call_text, message.calls)]).strip(), calls=())
+        elif message.role == "tool":
+            message = replace(message, role="user", text=f"<tool_response>\n{message.text}\n</tool_response>")
+        if tools and plain[-1].role == message.role:
+            last = plain.pop()
+            message = replace(
+                last, text=f"{last.text}\n\n{message.text}", attachments=last.attachments + message.attachments
+            )
+        plain.append(message)
+    return plain
 
 
 def _refuse(reason: str) -> NoReturn:

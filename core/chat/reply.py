@@ -38,7 +38,7 @@ def summary_of(reply: Message) -> str:
 class ReplyParser:
     def __init__(self, *, starts_in_reasoning: bool) -> None:
         self.reasoning = self.text = ""
-        self._in_reasoning = starts_in_reasoning
+        self.is_in_reasoning = starts_in_reasoning
         self._held = ""
 
     def feed(self, generated: str, *, is_last: bool = False) -> None:
@@ -49,7 +49,7 @@ class ReplyParser:
 
     def _advance(self, is_last: bool) -> bool:
         """Consume from the held text. Returns whether to go on."""
-        if self._in_reasoning:
+        if self.is_in_reasoning:
             thought, tag, rest = self._held.partition(THINK_CLOSE)
             if not tag and not is_last:
                 start = thought.rfind("<")
@@ -58,13 +58,13 @@ class ReplyParser:
             thought = thought.rstrip()
             self._held = rest if tag else self._held[len(thought) :]
             self.reasoning += thought if self.reasoning else thought.lstrip()
-            self._in_reasoning = not tag
+            self.is_in_reasoning = not tag
             return bool(tag)
         if not self.text:
             opening = self._held.lstrip()
             for tag in (THINK_OPEN, THINK_CLOSE):
                 if opening.startswith(tag):
-                    self._held, self._in_reasoning = opening[len(tag) :], tag == THINK_OPEN
+                    self._held, self.is_in_reasoning = opening[len(tag) :], tag == THINK_OPEN
                     return True
                 if tag.startswith(opening) and not is_last:
                     return False

@@ -16,12 +16,14 @@ from core.cli.models import models
 from core.cli.plan import plan
 from core.cli.probe import probe
 from core.cli.recommend import recommend
+from core.cli.serve import serve
+from core.cli.share import share
 from core.cli.tune import tune
 from core.errors import RidgelineError, explain
 
 
 @click.group(
-    commands=[detect, recommend, plan, download, models, chat, probe, bench, tune, compare],
+    commands=[detect, recommend, plan, download, models, chat, probe, bench, tune, compare, serve, share],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="Ridgeline")

@@ -21,7 +21,7 @@ from core.cli import flags
 @click.option("--system", metavar="TEXT", help="The system prompt.")
 @click.option("--leave-out-oldest", is_flag=True, help="When the context is full, leave out the oldest turns.")
 @flags.no_vision
-@click.option("--load-anyway", is_flag=True, help="Load a model that the plan says does not fit.")
+@flags.load_anyway
 @flags.as_json
 @flags.llama_flags
 def chat(
@@ -40,10 +40,8 @@ def chat(
     """Talk to a model, fetching it first if need be."""
     from core.chat import attachments
     from core.chat.archive import Archive
-    from core.cli import output, talking
-    from core.errors import DoesNotFitError, RidgelineError
-    from core.planning.wishes import Wishes
-    from core.running import computer, loading
+    from core.cli import output, sessions, talking
+    from core.errors import RidgelineError
 
     if prompt is None and as_json:
         raise RidgelineError("--json needs --prompt.")
@@ -56,17 +54,10 @@ def chat(
         output.run(attachments.read_file(path, sees_images=not no_vision, pdf_as_images=pdf_as_images))
         for path in attach
     )
-    wishes = Wishes(vision=not no_vision, overrides=flags.overrides_from(**values))
     is_saved = prompt is None or title is not None
     with Archive(is_on_disk=is_saved) as archive:
         conversation = talking.resume(archive, title, system)
-        try:
-            planner = output.run(computer.planner_here(wishes))
-            session = output.run(loading.load(model, planner, wishes, anyway=load_anyway))
-        except DoesNotFitError as error:
-            raise RidgelineError(f"{error} --load-anyway tries it regardless.") from None
-        with session:
-            output.warn([*session.plan.planner.machine.warnings, *session.warnings])
+        with sessions.load(model, no_vision, load_anyway, values) as session:
             talk = talking.Talk(session, archive, conversation, leave_out_oldest)
             if prompt is None:
                 talk.converse(attached)

@@ -14,6 +14,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 no_vision = click.option("--no-vision", is_flag=True, help="Leave out the projector that lets a model see images.")
+load_anyway = click.option("--load-anyway", is_flag=True, help="Load a model that the plan says does not fit.")
 machine = click.option(
     "--machine",
     "machine_path",

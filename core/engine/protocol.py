@@ -115,6 +115,7 @@ class Completion:
     usage: Usage
     token_times_s: tuple[float, ...] = ()
     """On the engine's clock, if they were asked for."""
+    stop_text: str | None = None
 
 
 @dataclass(frozen=True)
@@ -166,6 +167,7 @@ class Shelf:
     folder: Path
     cap_bytes: int
     """For this folder and its siblings together."""
+    fewest_tokens: int = 1
 
 
 @dataclass(frozen=True)
@@ -177,6 +179,9 @@ class Generate(Command[Completion]):
     starts_in_reasoning: bool = False
     shelf: Shelf | None = None
     times_tokens: bool = False
+    stop_texts: tuple[str, ...] = ()
+    grammar: str | None = None
+    """GBNF. Like the stop texts, it applies once the reasoning is over."""
 
 
 @dataclass(frozen=True)
@@ -214,6 +219,15 @@ class Quantize(Command[None]):
     source: Path
     target: Path
     quant: str
+    threads: int
+
+
+@dataclass(frozen=True)
+class Share(Command[None]):
+    """Serve these devices over RPC until the engine is ended."""
+
+    address: str
+    devices: tuple[str, ...]
     threads: int
 
 

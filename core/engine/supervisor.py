@@ -122,6 +122,8 @@ def explain_exit(ending: Exit) -> EngineError:
     log = ending.log.lower()
     if ending.status in _ILLEGAL_INSTRUCTION:
         reason = "The engine was built for instructions that this CPU lacks. Build it again on this computer."
+    elif "remote rpc server crashed" in log or ("rpc" in log and "failed to connect to" in log):
+        reason = "A computer that was sharing its device stopped answering. Start `ridgeline share` there again."
     elif any(words in log for words in _OUT_OF_MEMORY):
         reason = "The engine ran out of memory. Choose a smaller context or file."
     elif ending.status in _KILLED:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from core.engine.protocol import Device, ListDevices
 from core.engine.supervisor import Engine
 from core.errors import EngineError
-from core.hardware import bandwidth, host, tables
+from core.hardware import bandwidth, host, links, tables
 from core.hardware.drivers.reader import TIMEOUT_S, GpuReader
 from core.hardware.drivers.report import VENDOR_NAMES, Report
 from core.hardware.machine import DEVICE_PREFIXES, Gpu, Machine
@@ -23,6 +23,7 @@ LARGEST_CARVE_OUT_BYTES = 2 * GIB
 
 def detect(rpc_servers: Sequence[str] = (), running: Engine | None = None) -> Machine:
     """An engine that is running is asked in place of a new one: an RPC server takes one client at a time."""
+    round_trips_s = {address: links.round_trip_s(address) for address in rpc_servers}
     with ThreadPoolExecutor(1) as pool, GpuReader() as reader:
         listing = pool.submit(_engine_devices, rpc_servers, running)
         drivers = reader.read()
@@ -39,7 +40,7 @@ def detect(rpc_servers: Sequence[str] = (), running: Engine | None = None) -> Ma
         os=host.operating_system(),
         cpu=cpu,
         ram_bytes=ram_bytes,
-        gpus=found.gpus,
+        gpus=tuple(replace(gpu, round_trip_s=round_trips_s.get(gpu.name)) for gpu in found.gpus),
         ram_free_bytes=ram_free_bytes,
         ram_bandwidth_gbps=bandwidth_gbps,
         is_bandwidth_measured=bandwidth_gbps is not None,

@@ -33,6 +33,8 @@ class Gpu:
     is_switched_off: bool = False
     shared_bytes: int | None = None
     """RAM that it is using beside its own memory."""
+    round_trip_s: float | None = None
+    """To the computer that shares it, whose address is its name."""
 
     @property
     def identity(self) -> str:

@@ -19,6 +19,8 @@ FITTED_BACKENDS = ("cuda", "vulkan", "rocm", "metal", "sycl")
 _GENERATIONS = {"Ampere": "ampere_card"} | dict.fromkeys(("Pascal", "Volta", "Turing", "GCN 5.1"), "older_card")
 _USEFUL_CORES = 12
 """More than this add efficiency cores and waiting, not speed."""
+_ROUND_TRIPS_A_TOKEN = 2
+"""To a device on another computer: the inputs go out, and the result is asked for."""
 _FASTEST_GDDR_GBPS = 1792
 """Cards with more bandwidth than this have stacked memory, and no more arithmetic for it."""
 
@@ -34,6 +36,7 @@ class GpuTraits(NamedTuple):
     kind: str
     """card, ampere_card, older_card or unified."""
     is_guess: bool
+    round_trip_s: float = 0
 
     def arithmetic(self, k: Mapping[str, float]) -> float:
         """In proportion to bandwidth, as cards are built. Integrated GPUs have more for theirs, old cards less."""
@@ -69,7 +72,10 @@ def traits_of(machine: Machine, gpus: Mapping[str, Gpu]) -> Traits:
     sets = machine.cpu.instruction_sets
     listed_unit = cpu.vector_unit if cpu else "avx2"
     return Traits(
-        gpus={name: _gpu_traits(gpu, rated_gbps) for name, gpu in gpus.items()},
+        gpus={
+            name: _gpu_traits(gpu, rated_gbps)._replace(round_trip_s=gpu.round_trip_s or 0)
+            for name, gpu in gpus.items()
+        },
         ram_gbps=ram_gbps or ASSUMED_RAM_GBPS,
         is_ram_measured=machine.is_bandwidth_measured,
         is_ram_guess=not ram_gbps,
@@ -165,7 +171,7 @@ def _gpu_token_s(work: _Work, gpu: GpuTraits, settings: Settings, launch_cost: f
     unpacking_s = operations * k[f"{gpu.backend}_unpack"] / gpu.arithmetic(k)
     layer_us = k[f"{gpu.backend}_layer_us"] * (k["gpu_expert_layer"] if work.has_experts else 1)
     layer_us *= k.get(f"layers_on_{gpu.kind}", 1) * launch_cost
-    return reading_s + unpacking_s + work.layer_count * layer_us / 1e6
+    return reading_s + unpacking_s + work.layer_count * layer_us / 1e6 + _ROUND_TRIPS_A_TOKEN * gpu.round_trip_s
 
 
 def _cpu_token_s(work: _Work, traits: Traits, core_speed: float, k: Mapping[str, float]) -> float:

@@ -121,11 +121,17 @@ class Placer:
         for saving in savings:
             for group in groups:
                 layers = base.n_gpu_layers if group or "n_gpu_layers" in fixed else 0
-                frugal = replace(base, device=",".join(group) or "none", n_gpu_layers=layers, **saving)
+                rpc = base.rpc or self._servers_of(group)
+                frugal = replace(base, device=",".join(group) or "none", n_gpu_layers=layers, rpc=rpc, **saving)
                 yield (whole := self._balanced(frugal))
         # Someone who set -ngl asked for this placement: leave it, unless it cannot load at all.
         if has_vram and ("n_gpu_layers" not in fixed or whole.fit is Fit.IMPOSSIBLE):
             yield from self._offloaded(frugal, fixed)
+
+    def _servers_of(self, group: list[str]) -> str | None:
+        """All or none, since the engine numbers their devices in the order that it meets them."""
+        servers = dict.fromkeys(gpu.name for gpu in self._gpus.values() if gpu.round_trip_s is not None)
+        return ",".join(servers) if any(self._gpus[name].round_trip_s is not None for name in group) else None
 
     def _offloaded(self, settings: Settings, fixed: dict[str, Any]) -> Iterator[Arrangement]:
         layer_count = len(self._shape.layers)
@@ -147,7 +153,7 @@ class Placer:
                 )
 
     def _gpu_groups(self, settings: Settings) -> list[list[str]]:
-        """The best card alone, then with the others that its backend drives."""
+        """The best card alone, then with the others that its backend drives, then with other computers' too."""
         if settings.device or settings.n_gpu_layers == 0:
             return [settings.device_names]
         if settings.tensor_split or settings.rpc:
@@ -156,9 +162,13 @@ class Placer:
         if not cards:
             # The small integrated GPUs that the table leaves out are no faster than their CPUs.
             return [[name for name, gpu in self._gpus.items() if tables.spec_of(gpu)][:1]]
-        best = max(cards, key=lambda name: pools.comfortable_vram_bytes(self._machine, cards[name]))
+        best = max(
+            cards,
+            key=lambda name: (cards[name].backend != "rpc", pools.comfortable_vram_bytes(self._machine, cards[name])),
+        )
         team = [name for name, gpu in cards.items() if gpu.backend == cards[best].backend]
-        return [[best], team] if len(team) > 1 else [[best]]
+        pooled = [name for name, gpu in cards.items() if name in team or gpu.backend == "rpc"]
+        return [list(group) for group in dict.fromkeys([(best,), tuple(team), tuple(pooled)])]
 
     def _balanced(self, settings: Settings) -> Arrangement:
         """Split the layers so that each GPU is equally full. Layers whose experts are in RAM weigh little."""

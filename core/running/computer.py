@@ -4,7 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from core import preferences
-from core.errors import RidgelineError
+from core.errors import EngineError, RidgelineError
+from core.hardware import links
 from core.hardware.detection import detect
 from core.hardware.machine import Machine
 from core.jobs import Job, Progress, wait_for
@@ -20,7 +21,7 @@ def planner_here(wishes: Wishes, loaded: Session | None = None) -> Job[Planner]:
     """What the loaded model holds counts as free, since the next one replaces it."""
     yield Progress("Looking at this computer")
     asked = Settings(rpc=wishes.overrides.get("rpc"), device=wishes.overrides.get("device"))
-    machine = yield from wait_for(lambda: detect(asked.rpc_servers, loaded.engine if loaded else None))
+    machine = yield from wait_for(lambda: _detect(asked.rpc_servers, loaded))
     machine = as_preferred(machine, asked.device_names)
     if loaded:
         machine = loaded.as_if_unloaded(machine)
@@ -28,6 +29,20 @@ def planner_here(wishes: Wishes, loaded: Session | None = None) -> Job[Planner]:
         return Planner(machine, measurements.recent_runs(machine), measurements.findings(machine))
     except RidgelineError as error:
         return Planner(replace(machine, warnings=(*machine.warnings, error.message)))
+
+
+def _detect(named: list[str], loaded: Session | None) -> Machine:
+    """A computer named with --rpc must answer. One from the Settings page may be switched off."""
+    saved = [] if named else preferences.PREFERENCES.read().other_computers
+    absent = [address for address in saved if links.round_trip_s(address) is None]
+    engine, warnings = loaded.engine if loaded else None, [f"The computer at {each} is not sharing." for each in absent]
+    try:
+        machine = detect(named or [address for address in saved if address not in absent], engine)
+    except EngineError as error:
+        if named:
+            raise
+        machine, warnings = detect((), engine), [*warnings, error.message]
+    return replace(machine, warnings=(*machine.warnings, *warnings))
 
 
 def as_preferred(machine: Machine, devices_named: Collection[str] = ()) -> Machine:

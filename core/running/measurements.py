@@ -70,7 +70,7 @@ def recent_runs(machine: Machine) -> list[Run]:
         return [Run(*row) for row in database.execute(query, (*key_of(machine), RUNS_USED))]
 
 
-def record_usage(plan: Plan, usage: Usage, *, has_images: bool = False) -> None:
+def record_usage(plan: Plan, usage: Usage, *, times_prompt: bool = True) -> None:
     if usage.generated_tokens < FEWEST_TOKENS_MEASURED or not usage.tokens_per_s or not usage.first_token_s:
         return
     # A tight fit may be past the context cliff, and would teach the planner that every size is slow.
@@ -79,7 +79,7 @@ def record_usage(plan: Plan, usage: Usage, *, has_images: bool = False) -> None:
     depth = usage.prompt_tokens + usage.generated_tokens // 2
     expected = plan.planner.estimator.expected(plan.file, plan.settings, depth)
     evaluated = usage.prompt_tokens - usage.cached_tokens
-    is_prompt_telling = evaluated >= FEWEST_PROMPT_TOKENS_MEASURED and not has_images
+    is_prompt_telling = evaluated >= FEWEST_PROMPT_TOKENS_MEASURED and times_prompt
     run = Run(
         model=plan.file.model,
         placement=placement_key(plan.settings),

@@ -67,6 +67,10 @@ class Session(AbstractContextManager["Session"]):
         return self.plan.site != "gpu" and self.plan.settings.threads >= (os.cpu_count() or 1)
 
     @property
+    def api_name(self) -> str:
+        return "-".join(self.plan.file.title.split())
+
+    @property
     def thinks_at_first(self) -> bool:
         if "reasoning" in self.plan.wishes.overrides:
             return sampling_for(self.plan).thinks
@@ -108,7 +112,7 @@ class Session(AbstractContextManager["Session"]):
             self._stop_reading_ahead()
             if reply.usage and not self.is_slowed:
                 measurements.record_usage(
-                    self.plan, reply.usage, has_images=any(message.pictures for message in messages)
+                    self.plan, reply.usage, times_prompt=not any(message.pictures for message in messages)
                 )
 
     def read_ahead(self, messages: Sequence[Message], overrides: Overrides, shelf: Shelf) -> None:

@@ -21,7 +21,7 @@ def ask(
     session: Session, archive: Archive, conversation: Conversation, question: Message, overrides: Overrides
 ) -> Job[Message]:
     """A question that the engine refuses is not added. A reply is kept as it grows, however it ends."""
-    shelf = _shelf(conversation.chat) if archive.is_on_disk else None
+    shelf = shelf_named(conversation.chat.id) if archive.is_on_disk else None
     replies: list[Message] = []
 
     def keep(reply: Message) -> None:
@@ -48,7 +48,7 @@ def ask(
 def read_ahead(session: Session, conversation: Conversation, reply: Message, overrides: Overrides) -> None:
     if reply.ending != "context_full":
         history = conversation.history_for(conversation.messages[reply.parent_id or ""])
-        session.read_ahead([*history, reply], overrides, _shelf(conversation.chat))
+        session.read_ahead([*history, reply], overrides, shelf_named(conversation.chat.id))
 
 
 def thinking_of(chat: Chat, *, by_default: bool) -> Overrides:
@@ -56,9 +56,9 @@ def thinking_of(chat: Chat, *, by_default: bool) -> Overrides:
     return {"reasoning": "on" if (by_default if chat.thinks is None else chat.thinks) else "off", **budget}
 
 
-def _shelf(chat: Chat) -> Shelf:
+def shelf_named(name: str) -> Shelf:
     text = os.environ.get(STATE_CAP_VARIABLE) or str(DEFAULT_STATE_CAP_GB)
     try:
-        return Shelf(states_folder() / chat.id, round(float(text) * 1e9))
+        return Shelf(states_folder() / name, round(float(text) * 1e9))
     except (ValueError, OverflowError):
         raise RidgelineError(f"{STATE_CAP_VARIABLE} must be a number, not {text!r}.") from None

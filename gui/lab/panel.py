@@ -55,7 +55,7 @@ class Panel(QWidget):
         side.setFixedWidth(SIDE_PIXELS)
 
         self.history = Picker("Result")
-        self.history.setFixedWidth(230)
+        self.history.setFixedWidth(260)
         self.history.activated.connect(lambda index: self._show(self._earlier[index]))
         exports = [
             Button(kind.upper(), partial(self._export, kind), "link", tip=f"Save as {kind.upper()}")

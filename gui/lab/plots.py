@@ -24,7 +24,7 @@ class LabPlot(StillPlot):
         super().__init__("Plot of the result. The table below has the same figures.")
         self._tool = tool
         self._result: Result | None = None
-        self.legend = self.addLegend(offset=(-8, -8), labelTextSize="9pt")
+        self.legend = self.addLegend(offset=(-4, 1), labelTextSize="9pt", colCount=2, verSpacing=-6)
         self.marks: list[Any] = []
         theme().changed.connect(self._draw)
         self._draw()
@@ -70,7 +70,7 @@ class LabPlot(StillPlot):
         anchors = [(1, 0.5) if is_left else (0, 0.5)] * 2
         pen = pg.mkPen(color, style=Qt.PenStyle.DashLine)
         self.addItem(
-            pg.InfiniteLine(at, pen=pen, label=text, labelOpts={"position": 0.96, "color": color, "anchors": anchors})
+            pg.InfiniteLine(at, pen=pen, label=text, labelOpts={"position": 0.45, "color": color, "anchors": anchors})
         )
 
     def add_label(self, text: str, x: float, y: float, *, is_above: bool = True) -> None:
@@ -85,7 +85,7 @@ class LabPlot(StillPlot):
         height = max(ys) - bottom or 1
         across = min(xs) - 0.07 * width, max(xs) + 0.07 * width
         self.setRange(
-            xRange=across, yRange=(bottom - (0.04 if from_zero else 0.16) * height, max(ys) + 0.16 * height), padding=0
+            xRange=across, yRange=(bottom - (0.04 if from_zero else 0.16) * height, max(ys) + 0.24 * height), padding=0
         )
 
     def name_ticks(self, side: str, ticks: Sequence[tuple[float, str]]) -> None:
@@ -161,7 +161,8 @@ def _compare(plot: LabPlot, rows: list[Row], summary: Row) -> tuple[str, str]:
     )
     for row in quants:
         plot.add_label(row["label"], *place(row), is_above=row in frontier)
-    plot.name_ticks("left", [(power, f"{10**-power:.{max(power, 0)}f}") for power in range(-1, 6)])
+    ticks = [float(f"{digit}e{power}") for power in range(-5, 2) for digit in (1, 3)]
+    plot.getAxis("left").setTicks([[(-math.log10(tick), f"{tick:g}") for tick in ticks]])
     plot.frame_marks(from_zero=False)
     return _SPEED, "KL divergence (up is better)"
 

@@ -1,10 +1,11 @@
 """Runs one experiment at a time, on the model that it borrows from the chat."""
 
 from collections.abc import Callable
+from contextlib import closing
 
 from PySide6.QtCore import QObject, Signal
 
-from core.jobs import Job, Progress
+from core.jobs import Job, Progress, pause
 from core.lab.results import Point, Result, recorded
 from core.lab.rig import Rig
 from core.planning.planner import Plan
@@ -12,6 +13,9 @@ from core.running.session import Session
 from gui.lab.forms import Experiment
 from gui.shared.host import ModelHost
 from gui.shared.tasks import Task
+
+DRAWING_S = 0.15
+"""Left to the window after each point, or its drawing would slow the next one."""
 
 
 class Runner(QObject):
@@ -72,4 +76,8 @@ def _run(session: Session, result: Result, experiment: Experiment) -> Job[None]:
     plan = session.plan
     with Rig(plan, session.local, session) as rig:
         session.save_states()
-        yield from recorded(result, plan, experiment(rig))
+        with closing(recorded(result, plan, experiment(rig))) as events:
+            for event in events:
+                yield event
+                if isinstance(event, Point) and session.takes_every_core:
+                    yield from pause(DRAWING_S)

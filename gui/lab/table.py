@@ -5,7 +5,7 @@ from core.lab.reports import Row
 from gui.shared.table import Index, Role, Rows, Table
 
 ROW_PIXELS = 24
-ROWS_SHOWN = 6
+MOST_ROWS_SHOWN = 8
 
 
 class _Figures(Rows):
@@ -32,10 +32,10 @@ class ResultTable(Table):
         header.setSectionResizeMode(header.ResizeMode.ResizeToContents)
         header.setMinimumSectionSize(56 if len(self.figures.columns) > 8 else 84)
         header.setStretchLastSection(True)
-        self.setFixedHeight((ROWS_SHOWN + 1) * ROW_PIXELS + 4)
 
     def show_rows(self, rows: list[Row]) -> None:
         self.figures.beginResetModel()
         self.figures.rows = rows
         self.figures.endResetModel()
+        self.setFixedHeight((min(len(rows), MOST_ROWS_SHOWN) + 1) * ROW_PIXELS + 6)
         self.setVisible(bool(rows))

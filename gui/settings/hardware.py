@@ -2,8 +2,10 @@
 
 from functools import partial
 
+from PySide6.QtWidgets import QLineEdit
+
 from core import preferences
-from core.hardware import host
+from core.hardware import host, links
 from core.hardware.machine import Gpu
 from core.planning import pools
 from core.units import MIB, memory_text
@@ -30,14 +32,21 @@ class HardwareSection(Section):
         for name, (picker, _) in self._headrooms.items():
             picker.setFixedWidth(168)
             picker.activated.connect(partial(self._save_headroom, name))
+        self.computers = QLineEdit(placeholderText="192.168.1.20:50052")
+        self.computers.setAccessibleName("Other computers")
+        self.computers.editingFinished.connect(self._save_computers)
+        sharing = "Run “ridgeline share” on each, on a network that you trust. Their devices join the plans."
         self.lay_out(
             "Hardware",
             column(setting("GPUs to use", self._gpu_caption), self._gpu_list, spacing=XS),
             setting("GPU headroom", "Left free on each card, for the desktop and other programs.", self.vram),
             setting("RAM headroom", "Left free for the system and other programs.", self.ram),
+            column(setting("Other computers", sharing), self.computers, spacing=XS),
         )
 
     def show_stored(self, stored: Stored) -> None:
+        if not self.computers.isModified():
+            self.computers.setText(", ".join(stored.preferences.other_computers))
         self._unused = stored.preferences.unused_gpus
         self._mark_switches()
         for name, (picker, usual_bytes) in self._headrooms.items():
@@ -72,6 +81,12 @@ class HardwareSection(Section):
 
     def _save_gpu(self, identity: str, *_: object) -> None:
         self.save(partial(_set_used, identity, self.switches[identity].isChecked()))
+
+    def _save_computers(self) -> None:
+        if self.computers.isModified():
+            self.computers.setModified(False)
+            text = self.computers.text()
+            self.save(lambda: preferences.change(other_computers=links.checked_addresses(text)))
 
     def _save_headroom(self, name: str, index: int) -> None:
         self.change(**{name: self._headrooms[name][0].itemData(index)})

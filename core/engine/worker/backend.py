@@ -42,6 +42,8 @@ def _function(name: str, result: Any, *arguments: Any) -> Any:
 _device_count = _function("ggml_backend_dev_count", c_size_t)
 _device_at = _function("ggml_backend_dev_get", c_void_p, c_size_t)
 _device_name = _function("ggml_backend_dev_name", c_char_p, c_void_p)
+_buffer_type = _function("ggml_backend_dev_buffer_type", c_void_p, c_void_p)
+_buffer_name = _function("ggml_backend_buft_name", c_char_p, c_void_p)
 _read_properties = _function("ggml_backend_dev_get_props", None, c_void_p, c_void_p)
 _registry_named = _function("ggml_backend_reg_by_name", c_void_p, c_char_p)
 _procedure = _function("ggml_backend_reg_get_proc_address", c_void_p, c_void_p, c_char_p)
@@ -74,8 +76,9 @@ def list_devices(rpc_servers: Iterable[str]) -> list[Device]:
     return devices
 
 
-def device_names() -> list[str]:
-    return list(_handles(()))
+def devices_by_buffer() -> dict[str, str]:
+    """The log names buffers, and two computers' first devices are both RPC0 there."""
+    return {_buffer_name(_buffer_type(handle)).decode(): name for name, handle in _handles(()).items()}
 
 
 def device_handles(names: Iterable[str], rpc_servers: Iterable[str]) -> list[int]:
@@ -93,13 +96,25 @@ def _handles(rpc_servers: Iterable[str]) -> dict[str, int]:
     return {_device_name(handle).decode(): handle for handle in handles}
 
 
+def share(address: str, names: Iterable[str], threads: int) -> None:
+    """Returns only if it cannot go on listening."""
+    handles = device_handles(names, ())
+    serve = _rpc_function("ggml_backend_rpc_start_server", None, c_char_p, c_char_p, c_size_t, c_size_t, c_void_p)
+    serve(address.encode(), None, threads, len(handles), (c_void_p * len(handles))(*handles))
+
+
+def _rpc_function(name: str, result: Any, *arguments: Any) -> Any:
+    if not (rpc := _registry_named(b"RPC")):
+        raise EngineError(
+            "This engine was built without RPC. Ridgeline's `run` script builds one with it; "
+            'with pip, set CMAKE_ARGS="-DGGML_RPC=ON" and install llama-cpp-python again.'
+        )
+    return ctypes.CFUNCTYPE(result, *arguments)(_procedure(rpc, name.encode()))
+
+
 @cache
 def _connect(address: str) -> None:
-    rpc = _registry_named(b"RPC")
-    if not rpc:
-        raise EngineError("This engine was built without RPC. Ridgeline's `run` script builds one with it.")
-    add_server = ctypes.CFUNCTYPE(c_void_p, c_char_p)(_procedure(rpc, b"ggml_backend_rpc_add_server"))
-    server = add_server(address.encode())
+    server = _rpc_function("ggml_backend_rpc_add_server", c_void_p, c_char_p)(address.encode())
     if not server:
         raise EngineError(f"No RPC server answers at {address}. Check --rpc.")
     _register(server)

@@ -4,9 +4,11 @@ import hashlib
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from ctypes import CDLL, c_void_p
+from ctypes import CDLL, POINTER, c_float, c_void_p, cast
 
 import llama_cpp
+import numpy as np
+from numpy.typing import NDArray
 
 from core.engine.worker import log
 from core.engine.worker.model import Model
@@ -74,6 +76,11 @@ class Context(AbstractContextManager["Context"]):
         status: int = llama_cpp.llama_decode(self.handle, self._batch)
         self._batch.n_tokens = 0
         return status
+
+    def logits(self, batch_index: int) -> NDArray[np.float32]:
+        """A view, good until the next decode."""
+        row = llama_cpp.llama_get_logits_ith(self.handle, batch_index)
+        return np.ctypeslib.as_array(cast(row, POINTER(c_float)), [self.model.vocabulary.size])
 
     @contextmanager
     def abortable(self, should_abort: Callable[[], bool]) -> Iterator[None]:

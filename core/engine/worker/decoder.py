@@ -1,5 +1,6 @@
 """The one decode loop: every running request shares each batch."""
 
+import time
 from collections import deque
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
@@ -29,6 +30,7 @@ class Decoder:
         ]
         self._running: dict[Slot, Request] = {}
         self._waiting: deque[Request] = deque()
+        self._used_at: dict[Slot, float] = {}
         self._unsaved: set[Slot] = set()
 
     @property
@@ -85,16 +87,17 @@ class Decoder:
         for request in list(self._waiting):
             if len(self._running) == len(self._slots):
                 return
-            # One conversation's requests take turns, so that each finds what the last one read.
-            if not request.shelf or all(request.shelf != other.shelf for other in self._running.values()):
+            # A follow-up waits for the reading that was begun for it.
+            if not any(other.only_reads and other.shelf == request.shelf for other in self._running.values()):
                 self._waiting.remove(request)
                 self._begin(request)
 
     def _begin(self, request: Request) -> None:
         slot = max(
             (slot for slot in self._slots if slot not in self._running),
-            key=lambda slot: (slot.shelf == request.shelf, not slot.shelf, request.reusable_length(slot)),
+            key=lambda slot: (slot.shelf == request.shelf, not slot.items, -self._used_at.get(slot, 0)),
         )
+        self._used_at[slot] = time.monotonic()
         if slot.shelf != request.shelf:
             self._save(slot)
             slot.shelf = request.shelf

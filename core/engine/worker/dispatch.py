@@ -61,7 +61,7 @@ class Dispatcher:
                 return backend.list_devices(rpc_servers)
             case protocol.DryRun(path, settings):
                 with Model(path, None, settings, dry_run=True) as model, Context(model, settings) as context:
-                    return log.allocation(context.log_text, backend.device_names())
+                    return log.allocation(context.log_text, backend.devices_by_buffer())
             case protocol.LoadModel(path, projector_path, settings):
                 self._unload()
                 self._model = Model(path, projector_path, settings, lambda done: reply(Progress("Loading", done)))
@@ -71,7 +71,7 @@ class Dispatcher:
                 self._decoder = Decoder(Context(self._loaded_model(), settings))
                 self._decoder.warm_up()
                 return log.allocation(
-                    self._loaded_model().log_text + self._decoder.context.log_text, backend.device_names()
+                    self._loaded_model().log_text + self._decoder.context.log_text, backend.devices_by_buffer()
                 )
             case protocol.CountTokens(prompt):
                 return cells_of(tokenize(prompt, self._open_decoder().context.model).items)
@@ -86,6 +86,8 @@ class Dispatcher:
                     return model.vocabulary.digest()
             case protocol.Quantize():
                 return quantizing.quantize(command)
+            case protocol.Share(address, devices, threads):
+                return backend.share(address, devices, threads)
         raise TypeError(f"not a command: {command!r}")
 
     def _loaded_model(self) -> Model:

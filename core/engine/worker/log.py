@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from ctypes import c_void_p
 from io import StringIO
@@ -43,11 +43,11 @@ def captured() -> Iterator[StringIO]:
         _captures.pop()
 
 
-def allocation(text: str, device_names: Collection[str]) -> Allocation:
+def allocation(text: str, devices_by_buffer: Mapping[str, str]) -> Allocation:
     found = Allocation()
-    for buffer, kind, mib in re.findall(rf"([A-Za-z]\w*)\S* +({'|'.join(_FIELDS)}) buffer size = +([\d.]+) MiB", text):
+    for buffer, kind, mib in re.findall(rf"(\S+) +({'|'.join(_FIELDS)}) buffer size = +([\d.]+) MiB", text):
         # CPU_Mapped, CPU_REPACK and CUDA_Host are all RAM.
-        buffers = found.devices.setdefault(buffer if buffer in device_names else HOST, Buffers())
+        buffers = found.devices.setdefault(devices_by_buffer.get(buffer, HOST), Buffers())
         setattr(buffers, _FIELDS[kind], getattr(buffers, _FIELDS[kind]) + round(float(mib) * MIB))
 
     def total_bytes(component: str) -> int:

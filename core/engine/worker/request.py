@@ -29,6 +29,7 @@ class Request:
         is_cancelled: Callable[[], bool],
     ) -> None:
         self.shelf = command.shelf
+        self.only_reads = command.sampling.n_predict == 0
         self.is_cancelled = is_cancelled
         self.is_over = False
         self._reply = reply
@@ -40,6 +41,8 @@ class Request:
         self._first_token_at_s = self._last_token_at_s = self._flushed_at_s = 0.0
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._unsent = ""
+        self._stop_texts = command.stop_texts
+        self._stop_text: str | None = None
         self._token_times_s: list[float] | None = [] if command.times_tokens else None
         self._generated = self._cached = self._read = 0
 
@@ -52,7 +55,7 @@ class Request:
             raise ContextFullError(
                 f"The conversation takes {self._prompt_cells:,} tokens and the context holds {context.slot_cells:,}."
             )
-        self._sampler = Sampler(command.sampling, context)
+        self._sampler = Sampler(command.sampling, context, command.grammar)
 
     @property
     def is_reading(self) -> bool:
@@ -60,7 +63,7 @@ class Request:
 
     def reusable_length(self, slot: Slot) -> int:
         # To generate, the last token is evaluated even if it is cached: its logits are not.
-        return min(shared_length(slot.items, self.items), len(self.items) - bool(self._sampling.n_predict))
+        return min(shared_length(slot.items, self.items), len(self.items) - (not self.only_reads))
 
     def begin(self, slot: Slot) -> None:
         if (shared := self.reusable_length(slot)) < len(slot.items):
@@ -89,25 +92,25 @@ class Request:
             self._guarded_at_s = time.perf_counter()
         if len(slot.items) < len(self.items):
             self._flush()
-        elif self._sampling.n_predict == 0:
+        elif self.only_reads:
             self.end("limit")
         else:
-            self._accept(self._sampler.sample(batch_index))
+            self._accept(self._sampler.sample(batch_index, is_free=self._in_reasoning))
 
     def end(self, ending: Ending) -> None:
-        self._flush()
         self.is_over = True
-        self._reply(Done(Completion(ending, self._usage(), tuple(self._token_times_s or ()))))
+        self._flush()
+        self._reply(Done(Completion(ending, self._usage(), tuple(self._token_times_s or ()), self._stop_text)))
 
     def fail(self, error: RidgelineError) -> None:
         self.is_over = True
         self._reply(error)
 
-    def _accept(self, token: int) -> None:
+    def _accept(self, token: int | None) -> None:
         vocabulary = self._context.model.vocabulary
         now_s = time.perf_counter()
         self._first_token_at_s = self._first_token_at_s or now_s
-        if vocabulary.ends_reply(token):
+        if token is None or vocabulary.ends_reply(token):
             self.end("finished")
             return
         self._last_token_at_s = now_s
@@ -118,7 +121,9 @@ class Request:
             room = self._sampling.n_predict - self._generated if self._sampling.n_predict > 0 else None
             for forced in vocabulary.tokenize(f"\n{THINK_CLOSE}\n\n")[:room]:
                 self._say(forced)
-        if 0 < self._sampling.n_predict <= self._generated:
+        if self._stop_text:
+            self.end("finished")
+        elif 0 < self._sampling.n_predict <= self._generated:
             self.end("limit")
         elif self._prompt_cells + self._generated >= self._context.slot_cells:
             self.end("context_full")
@@ -127,8 +132,13 @@ class Request:
 
     def _say(self, token: int) -> None:
         text = self._utf8.decode(self._context.model.vocabulary.piece(token))
-        self._in_reasoning &= THINK_CLOSE not in text
         self._unsent += text
+        if self._in_reasoning and THINK_CLOSE in text:
+            self._in_reasoning = False
+            self._flush(holds_back=False)  # So that no stop text is looked for in the reasoning.
+        elif not self._in_reasoning and (found := [each for each in self._stop_texts if each in self._unsent]):
+            self._stop_text = min(found, key=self._unsent.index)
+            self._unsent = self._unsent.partition(self._stop_text)[0]
         self._generated += 1
         self.items.append(token)
 
@@ -142,6 +152,10 @@ class Request:
             generation_s=max(self._last_token_at_s - self._first_token_at_s, 0.0),
         )
 
-    def _flush(self) -> None:
-        self._reply(Streamed(self._unsent, self._usage()))
-        self._unsent, self._flushed_at_s = "", time.perf_counter()
+    def _flush(self, *, holds_back: bool = True) -> None:
+        """What may be the start of a stop text waits."""
+        starts = (each[:length] for each in self._stop_texts for length in range(1, len(each)))
+        held = max((len(start) for start in starts if self._unsent.endswith(start)), default=0)
+        cut = len(self._unsent) - held * (holds_back and not self.is_over)
+        self._reply(Streamed(self._unsent[:cut], self._usage()))
+        self._unsent, self._flushed_at_s = self._unsent[cut:], time.perf_counter()

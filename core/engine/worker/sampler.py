@@ -5,6 +5,7 @@ import weakref
 
 import llama_cpp
 
+from core.engine.worker.constraint import Constraint
 from core.engine.worker.context import Context
 from core.settings import Sampling
 
@@ -12,14 +13,18 @@ PENALTY_WINDOW_TOKENS = 64
 
 
 class Sampler:
-    def __init__(self, sampling: Sampling, context: Context) -> None:
+    def __init__(self, sampling: Sampling, context: Context, grammar: str | None = None) -> None:
         self._context = context
+        self._constraint = Constraint(grammar, context) if grammar else None
         self._chain = llama_cpp.llama_sampler_chain_init(llama_cpp.llama_sampler_chain_default_params())
         weakref.finalize(self, llama_cpp.llama_sampler_free, self._chain)
         for stage in self._stages(sampling):
             llama_cpp.llama_sampler_chain_add(self._chain, stage)
 
-    def sample(self, batch_index: int) -> int:
+    def sample(self, batch_index: int, *, is_free: bool = False) -> int | None:
+        """None if the grammar allows nothing more."""
+        if self._constraint and not is_free:
+            return self._constraint.sample(self._chain, batch_index)
         token: int = llama_cpp.llama_sampler_sample(self._chain, self._context.handle, batch_index)
         return token
 

@@ -4,7 +4,6 @@ The reference's file holds, for each scored token, its likeliest successor, a bi
 that is likely enough to matter, and those tokens' log-probabilities in 16 bits.
 """
 
-import ctypes
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -79,10 +78,7 @@ def _log_probabilities(context: Context, window: list[int], outputs: int) -> Ite
         if status := context.decode():
             raise EngineError(f"The engine could not compute (status {status}).")
         for position in range(max(start, half), stop):
-            pointer = ctypes.cast(
-                llama_cpp.llama_get_logits_ith(context.handle, position - start), ctypes.POINTER(ctypes.c_float)
-            )
-            row = np.ctypeslib.as_array(pointer, [context.model.vocabulary.size])
+            row = context.logits(position - start)
             row = row - row.max()
             yield row - np.log(np.exp(row).sum()), window[position + 1]
 

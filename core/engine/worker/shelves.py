@@ -29,7 +29,7 @@ _NUMBER = struct.Struct("<I")
 
 
 def save(slot: Slot) -> None:
-    if not slot.shelf or not slot.items:
+    if not slot.shelf or len(slot.items) < slot.shelf.fewest_tokens:
         return
     handle, path = slot.context.handle, slot.shelf.folder / f"{slot.context.state_key}.state"
     with suppress(OSError):
@@ -69,7 +69,7 @@ def restore(slot: Slot, prompt: Sequence[Item]) -> None:
 
 
 def save_checkpoint(slot: Slot, length: int) -> None:
-    if not slot.shelf:
+    if not slot.shelf or length < slot.shelf.fewest_tokens:
         return
     path, state = slot.shelf.folder / _point_name(slot, length), slot.checkpoints[length]
     with suppress(OSError):

@@ -13,7 +13,7 @@ class Vocabulary:
     def __init__(self, model: llama_cpp.llama_model_p) -> None:
         handle = llama_cpp.llama_model_get_vocab(model)
         assert handle
-        self._handle = handle
+        self.handle = handle
         self._piece = ctypes.create_string_buffer(1024)
         self.size: int = llama_cpp.llama_vocab_n_tokens(handle)
         self.bos: int = llama_cpp.llama_vocab_bos(handle)
@@ -25,7 +25,7 @@ class Vocabulary:
     def control_texts(self) -> dict[int, str]:
         """Tokens that give a prompt its structure. Some vocabularies flag runs of spaces too."""
         attributes = llama_cpp.llama_vocab_get_attr
-        texts = {token: self._text(token) for token in range(self.size) if attributes(self._handle, token) & _SPECIAL}
+        texts = {token: self._text(token) for token in range(self.size) if attributes(self.handle, token) & _SPECIAL}
         return {token: text for token, text in texts.items() if len(text.strip()) > 1}
 
     @cached_property
@@ -36,18 +36,18 @@ class Vocabulary:
         return hashlib.sha256(b"\0".join(map(self.piece, range(self.size)))).hexdigest()
 
     def ends_reply(self, token: int) -> bool:
-        return bool(llama_cpp.llama_vocab_is_eog(self._handle, token))
+        return bool(llama_cpp.llama_vocab_is_eog(self.handle, token))
 
     def tokenize(self, text: str, *, parses_controls: bool = True) -> list[int]:
         raw = text.encode(errors="replace")
         # No token is shorter than a byte; some tokenizers add a leading space.
         tokens = (llama_cpp.llama_token * (len(raw) + 4))()
-        count = llama_cpp.llama_tokenize(self._handle, raw, len(raw), tokens, len(tokens), False, parses_controls)
+        count = llama_cpp.llama_tokenize(self.handle, raw, len(raw), tokens, len(tokens), False, parses_controls)
         return list(tokens[:count])
 
     def piece(self, token: int) -> bytes:
         """A token's bytes, which may end in the middle of a character."""
-        length = llama_cpp.llama_token_to_piece(self._handle, token, self._piece, len(self._piece), 0, True)
+        length = llama_cpp.llama_token_to_piece(self.handle, token, self._piece, len(self._piece), 0, True)
         return ctypes.string_at(self._piece, max(length, 0))
 
     def _text(self, token: int) -> str:

@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import httpx2
 import pytest
 from PIL import Image, ImageDraw
 
@@ -228,3 +229,13 @@ def test_the_lab_s_commands(as_json, ridgeline, random_model, tmp_path):
     (tmp_path / "mine.txt").write_text("Grüße aus den Bergen. " * 9, encoding="utf-16")
     (compared,) = as_json("compare", model, random_model("tiny-moe", "Q8_0"), "--text", "mine.txt", *light)["results"]
     assert min(compared[field] for field in ("kld_mean", "kld_99", "tokens_per_s", "prompt_tokens_per_s")) > 0
+
+
+def test_serve_prints_its_address_and_ends_on_a_signal(ridgeline, random_model):
+    assert "needs an API key" in ridgeline("serve", "starter", "--host", "0.0.0.0").stderr
+    command = [sys.executable, "-m", "gui", "serve", random_model("tiny-moe"), "--port", "0", "-c", "256"]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
+        address = process.stdout.readline().split(" at ")[1].split(". ")[0]
+        assert httpx2.get(f"{address}/v1/models").json()["data"][0]["context_length"] == 256
+        process.terminate()
+    assert process.returncode == 0 or sys.platform == "win32"

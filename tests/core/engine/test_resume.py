@@ -7,7 +7,6 @@ import shutil
 import time
 from dataclasses import replace
 
-import llama_cpp
 import numpy as np
 import pytest
 
@@ -64,9 +63,7 @@ class Worker:
         return messages
 
     def logits(self):
-        context = self.dispatcher._decoder.context
-        row = llama_cpp.llama_get_logits_ith(context.handle, -1)
-        return np.ctypeslib.as_array(row, [context.model.vocabulary.size]).copy()
+        return self.dispatcher._decoder.context.logits(-1).copy()
 
     def tokens_before_question(self, messages):
         return self.run(CountTokens(self.prompts.build_ahead(messages[:-1], thinks=True)))

@@ -1,0 +1,48 @@
+"""Who may use the API, and how much they may send."""
+
+import hmac
+import ipaddress
+import re
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from core.errors import RidgelineError
+
+if TYPE_CHECKING:
+    from starlette.datastructures import Headers
+
+LOOPBACK = "127.0.0.1"
+DEFAULT_PORT = 8080
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+@dataclass(frozen=True)
+class Access:
+    host: str = LOOPBACK
+    port: int = DEFAULT_PORT
+    api_key: str = field(default="", repr=False)
+
+    def __post_init__(self) -> None:
+        if not is_loopback(self.host) and not self.api_key:
+            raise RidgelineError(f"Other computers can reach {self.host or 'that address'}, so it needs an API key.")
+        if not re.fullmatch(r"[!-~]{0,512}", self.api_key):
+            raise RidgelineError("An API key is up to 512 letters, digits and punctuation marks, without spaces.")
+
+    def page_refusal(self, headers: "Headers") -> str | None:
+        """A browser names the page in Origin. A page that rebinds its own name to this computer shows in Host."""
+        if "origin" in headers or headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+            return "Web pages may not use this API."
+        name = re.sub(r":\d*$", "", headers.get("host", ""))
+        if is_loopback(self.host) and not is_loopback(name):
+            return "The Host header must be localhost or a loopback address."
+        return None
+
+    def admits(self, headers: "Headers") -> bool:
+        offered = (headers.get("x-api-key", ""), re.sub(r"(?i)^bearer +", "", headers.get("authorization", "")))
+        return not self.api_key or any(hmac.compare_digest(key.encode(), self.api_key.encode()) for key in offered)

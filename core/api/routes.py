@@ -1,0 +1,212 @@
+"""The routes, as an ASGI application."""
+
+import json
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pydantic import ValidationError
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from core.api import anthropic, exchange, openai
+from core.api.access import Access
+from core.api.dialect import ApiError, Frame, Json, Query
+from core.api.exchange import Ask, Delta
+from core.api.relay import Ended, HungUpError, Relay
+from core.engine.protocol import Usage
+from core.errors import ContextFullError, EngineError, RidgelineError
+from core.jobs import Job
+from core.running.session import Session
+
+MOST_BODY_BYTES = 64 * 2**20
+MOST_WAITING = 64
+KEEP_ALIVE_S = 10
+_LONGEST_TOKEN_CHARACTERS = 32
+"""Text longer than the context at this rate is refused without being tokenized."""
+_QUERIES: dict[str, type[Query]] = {
+    "/v1/chat/completions": openai.ChatCompletion,
+    "/v1/completions": openai.TextCompletion,
+    "/v1/messages": anthropic.Messages,
+    "/v1/messages/count_tokens": anthropic.TokenCount,
+}
+
+
+@dataclass
+class Traffic:
+    active: int = 0
+    answered: int = 0
+    refused: int = 0
+    usage: Usage | None = None
+    """Of the request that has been running longest."""
+
+
+class Api:
+    """It answers with whichever model is loaded when a request comes, whatever name the request gives."""
+
+    def __init__(self, access: Access, loaded: Callable[[], Session | None]) -> None:
+        self.traffic = Traffic()
+        self._access = access
+        self._loaded = loaded
+        self._streaming: list[Query] = []
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        with suppress(HungUpError, ClientDisconnect):
+            try:
+                await self._route(request, send)
+            except RidgelineError as error:
+                self.traffic.refused += 1
+                refusal = _as_api_error(error)
+                headers = {"Retry-After": "1"} if refusal.status in (429, 503) else {}
+                await _json(_error_body(request, refusal), refusal.status, headers)(scope, receive, send)
+
+    async def _route(self, request: Request, send: Send) -> None:
+        path = request.scope["path"].rstrip("/")
+        if reason := self._access.page_refusal(request.headers):
+            raise ApiError(403, reason)
+        if path != "/health" and not self._access.admits(request.headers):
+            raise ApiError(401, "The API key is missing or wrong.", "invalid_api_key")
+        if path not in (*_QUERIES, "/health", "/v1/models") and not path.startswith("/v1/models/"):
+            raise ApiError(404, f"There is no such route. There are /v1/models, {', '.join(_QUERIES)} and /health.")
+        if request.method != (method := "POST" if path in _QUERIES else "GET"):
+            raise ApiError(405, f"This route takes {method}.")
+        if not (session := self._loaded()) or session.engine.failure:
+            raise ApiError(503, "No model is loaded in Ridgeline.")
+        if path in _QUERIES:
+            document = await self._answer(request, session, _QUERIES[path], send)
+        elif path == "/v1/models":
+            name = session.api_name
+            document = {
+                "object": "list",
+                "data": [_model(session)],
+                "has_more": False,
+                "first_id": name,
+                "last_id": name,
+            }
+        else:
+            document = {"status": "ok"} if path == "/health" else _model(session)
+        if document is not None:
+            await _json(document)(request.scope, request.receive, send)
+
+    async def _answer(self, request: Request, session: Session, kind: type[Query], send: Send) -> Json | None:
+        """None if the answer was streamed."""
+        query = _parse(kind, await _body(request))
+        if self.traffic.active >= session.plan.settings.parallel + MOST_WAITING:
+            raise ApiError(429, f"{MOST_WAITING} requests are waiting already. Try again shortly.", "queue_full")
+        self.traffic.active += 1
+        self._streaming.append(query)
+        counts = kind is anthropic.TokenCount
+        with closing(Relay(_work(session, query, counts), request.receive, partial(self._end, query))) as relay:
+            arrival = await relay.next()
+            if query.stream and isinstance(arrival, Delta):
+                await self._stream(request, query, query.opening(session.api_name, arrival), arrival, relay, send)
+                return None
+            while not isinstance(arrival, Ended):
+                self._note(query, arrival)
+                arrival = await relay.next()
+        self.traffic.answered += 1
+        return {"input_tokens": arrival.result} if counts else query.whole(session.api_name, arrival.result)
+
+    async def _stream(
+        self, request: Request, query: Query, opening: Iterable[Frame], arrival: object, relay: Relay, send: Send
+    ) -> None:
+        headers = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        write = partial(_write, send)
+        await write(opening)
+        written_s = time.monotonic()
+        try:
+            while not isinstance(arrival, Ended):
+                self._note(query, arrival)
+                frames = list(query.frames(arrival)) if isinstance(arrival, Delta) else []
+                # Reading a long prompt, or a long tool call, is silent.
+                if frames or time.monotonic() - written_s >= KEEP_ALIVE_S:
+                    await write(frames or [query.keep_alive])
+                    written_s = time.monotonic()
+                arrival = await relay.next(KEEP_ALIVE_S)
+            self.traffic.answered += 1
+            await write(query.closing(arrival.result), is_last=True)
+        except RidgelineError as error:
+            name = "error" if isinstance(query, anthropic.Messages) else None
+            await write([(name, _error_body(request, _as_api_error(error)))], is_last=True)
+
+    def _note(self, query: Query, arrival: object) -> None:
+        if isinstance(arrival, Delta) and (not self._streaming or self._streaming[0] is query):
+            self.traffic.usage = arrival.usage
+
+    def _end(self, query: Query) -> None:
+        self.traffic.active -= 1
+        self._streaming = [other for other in self._streaming if other is not query]
+
+
+def _work(session: Session, query: Query, counts: bool) -> Job[Any]:
+    """Off the event loop, since images are decoded here."""
+    ask: Ask = query.to_ask()
+    if counts:
+        return (yield from exchange.count_tokens(session, ask))
+    context = session.plan.settings.slot_context
+    if (
+        length := len(ask.raw_prompt or "") + sum(len(each.text) for each in ask.messages)
+    ) > _LONGEST_TOKEN_CHARACTERS * context:
+        raise ContextFullError(f"The conversation has {length:,} characters, and the context holds {context:,} tokens.")
+    return (yield from exchange.answer(session, ask))
+
+
+async def _body(request: Request) -> bytes:
+    too_large = ApiError(413, f"A request may be up to {MOST_BODY_BYTES // 2**20} MiB.")
+    if int(request.headers.get("content-length", 0)) > MOST_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MOST_BODY_BYTES:
+            raise too_large
+    return bytes(body)
+
+
+def _parse(kind: type[Query], body: bytes) -> Query:
+    try:
+        return kind.model_validate_json(body)
+    except ValidationError as error:
+        fault = max(error.errors(include_url=False, include_input=False), key=lambda each: len(each["loc"]))
+        place = ".".join(str(step) for step in fault["loc"] if "[" not in str(step))
+        raise ApiError(400, f"{place or 'The body'}: {fault['msg']}.") from None
+
+
+def _model(session: Session) -> Json:
+    name, context = session.api_name, session.plan.settings.slot_context
+    openai_fields = {"object": "model", "created": 0, "owned_by": "ridgeline", "context_length": context}
+    return {"id": name, **openai_fields, "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
+
+
+def _as_api_error(error: RidgelineError) -> ApiError:
+    if isinstance(error, ApiError):
+        return error
+    if isinstance(error, ContextFullError):
+        # Agents look for these words and this code, to know that they should compact their history.
+        return ApiError(400, f"The prompt is too long. {error}", "context_length_exceeded")
+    return ApiError(500 if isinstance(error, EngineError) else 400, error.message)
+
+
+def _error_body(request: Request, error: ApiError) -> Json:
+    is_anthropic = request.scope["path"].startswith("/v1/messages") or "anthropic-version" in request.headers
+    return (anthropic if is_anthropic else openai).error_body(error)  # type: ignore[no-any-return]
+
+
+def _json(document: Json, status: int = 200, headers: dict[str, str] | None = None) -> Callable[..., Awaitable[None]]:
+    return Response(json.dumps(document), status, headers, "application/json")
+
+
+async def _write(send: Send, frames: Iterable[Frame | None], *, is_last: bool = False) -> None:
+    def encoded(frame: Frame | None) -> str:
+        if frame is None:
+            return ": waiting\n\n"
+        name, data = frame
+        return f"event: {name}\n" * bool(name) + f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n"
+
+    await send({"type": "http.response.body", "body": "".join(map(encoded, frames)).encode(), "more_body": not is_last})

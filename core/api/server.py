@@ -1,0 +1,57 @@
+"""The API on a socket, served from a thread."""
+
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import uvicorn
+
+from core.api.access import LOOPBACK, Access
+from core.api.routes import Api
+from core.errors import RidgelineError
+from core.running.session import Session
+
+MOST_CONNECTIONS = 1024
+
+
+class Server(AbstractContextManager["Server"]):
+    def __init__(self, access: Access, loaded: Callable[[], Session | None]) -> None:
+        """It is listening when this returns."""
+        self.access = access
+        self.api = Api(access, loaded)
+        host = access.host.strip("[]")
+        try:
+            listener = socket.create_server(
+                (host, access.port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+            )
+        except (OSError, UnicodeError) as error:
+            reason = (getattr(error, "strerror", None) or str(error)).partition(" (")[0]
+            raise RidgelineError(
+                f"The API cannot listen at {access.host}:{access.port} ({reason}). Choose another port or address."
+            ) from None
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        shown = {"0.0.0.0": LOOPBACK, "": LOOPBACK, "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+        self.address = f"http://{shown}:{listener.getsockname()[1]}"
+        config = uvicorn.Config(
+            self.api,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level="critical",
+            proxy_headers=False,
+            limit_concurrency=MOST_CONNECTIONS,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=1,
+        )
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._server.run, args=[[listener]], name="api", daemon=True)
+        self._thread.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._server.should_exit = True
+        self._thread.join(5)

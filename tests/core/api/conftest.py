@@ -1,0 +1,29 @@
+from contextlib import ExitStack
+
+import anthropic
+import openai
+import pytest
+
+from core.api.access import Access
+from core.api.server import Server
+from core.jobs import finish
+from core.running import computer, loading
+from tests.support.machines import flags
+
+
+class Served:
+    def __init__(self, stack, model, text, api_key):
+        wishes = flags(f"-t 1 {text}", vision=True)
+        self.session = stack.enter_context(
+            finish(loading.load(str(model), finish(computer.planner_here(wishes)), wishes))
+        )
+        self.server = stack.enter_context(Server(Access(port=0, api_key=api_key), lambda: self.session))
+        self.address = self.server.address
+        self.openai = openai.OpenAI(base_url=f"{self.address}/v1", api_key=api_key or "none", max_retries=0)
+        self.anthropic = anthropic.Anthropic(base_url=self.address, api_key=api_key or "none", max_retries=0)
+
+
+@pytest.fixture
+def serve():
+    with ExitStack() as stack:
+        yield lambda model, text="", api_key="": Served(stack, model, text, api_key)

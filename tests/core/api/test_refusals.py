@@ -1,0 +1,106 @@
+import http.client
+import json
+import socket
+import time
+from contextlib import ExitStack
+
+import httpx2
+import psutil
+import pytest
+
+from core.api import routes
+from core.api.access import Access
+from core.api.server import Server
+from core.errors import RidgelineError
+
+CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
+HELLO = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
+ENDLESS = {**HELLO, "max_tokens": 60_000, "ignore_eos": True, "stream": True}
+
+
+def saying(content):
+    return {**HELLO, "messages": [{"role": "user", "content": content}]}
+
+
+def wait_until(condition):
+    while not condition():
+        time.sleep(0.02)
+
+
+def test_bad_requests_get_each_api_s_error_and_the_server_lives_on(serve, random_model, tmp_path):
+    served, key = serve(random_model("tiny-moe"), "-c 256", "key"), {"Authorization": "Bearer key"}
+    with socket.create_server(("127.0.0.1", 0)) as bystander, httpx2.Client(base_url=served.address) as client:
+        url = f"http://127.0.0.1:{bystander.getsockname()[1]}/a.png"
+        for path, body, headers, status, words in [
+            (CHAT, HELLO, {}, 401, "key is missing"),
+            (MESSAGES, HELLO, {"x-api-key": "wrong"}, 401, "key is missing"),
+            (CHAT, HELLO, key | {"Origin": "https://example.org"}, 403, "Web pages"),
+            (CHAT, HELLO, key | {"Host": "localhost.example.org"}, 403, "Host header"),
+            ("/v1/embeddings", HELLO, key, 404, "no such route"),
+            (CHAT, b'{"messages": [', key, 400, "Invalid JSON"),
+            (MESSAGES, b"[" * 99_999, key, 400, "Invalid JSON"),
+            (MESSAGES, {"messages": HELLO["messages"]}, key, 400, "max_tokens: Field required"),
+            (CHAT, {**HELLO, "temperature": -1}, key, 400, "must be a number from 0"),
+            (CHAT, {**HELLO, "tool_choice": "required"}, key, 400, "no tools"),
+            (
+                CHAT,
+                {**HELLO, "response_format": {"type": "json_object", "schema": {"$ref": url}}},
+                key,
+                400,
+                "within it",
+            ),
+            (CHAT, saying([{"type": "image_url", "image_url": {"url": url}}]), key, 400, "fetches no address"),
+            (CHAT, saying([{"type": "image_url", "image_url": {"url": tmp_path.as_uri()}}]), key, 400, "opens no path"),
+            (
+                MESSAGES,
+                saying([{"type": "image", "source": {"type": "url", "url": url}}]),
+                key,
+                400,
+                "fetches no address",
+            ),
+            (CHAT, saying("x" * 300) | {"stream": True}, key, 400, "the context holds 256"),
+            (MESSAGES, saying("x" * 5_000_000), key, 400, "prompt is too long"),
+        ]:
+            answer = client.post(path, content=body if isinstance(body, bytes) else json.dumps(body), headers=headers)
+            document = answer.json()
+            assert (answer.status_code, words in document["error"]["message"]) == (status, True), document
+            assert ("type" in document, "param" in document["error"]) == (path == MESSAGES, path != MESSAGES)
+        bystander.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            bystander.accept()
+
+        oversized = http.client.HTTPConnection(served.address.removeprefix("http://"))
+        oversized.request("POST", CHAT, headers=key | {"Content-Length": str(10**12)})
+        assert oversized.getresponse().status == 413
+        oversized.close()
+        assert (client.get("/health").status_code, client.post(CHAT, json=HELLO, headers=key).status_code) == (200, 200)
+
+
+def test_slots_a_bounded_queue_and_clients_that_hang_up(serve, random_model, monkeypatch):
+    monkeypatch.setattr(routes, "MOST_WAITING", 1)
+    served = serve(random_model("tiny-moe"), "-c 131072 -np 2")
+    traffic, url = served.server.api.traffic, served.address + CHAT
+    with ExitStack() as clients:
+        for _ in range(2):
+            lines = clients.enter_context(httpx2.stream("POST", url, json=ENDLESS, timeout=60)).iter_lines()
+            next(line for line in lines if '"content": ""' not in line and line)
+            clients.callback(lines.close)
+        waiting = http.client.HTTPConnection(served.address.removeprefix("http://"))
+        waiting.request("POST", CHAT, json.dumps({**ENDLESS, "stream": False}))
+        clients.callback(waiting.close)
+        wait_until(lambda: traffic.active == 3)
+        assert httpx2.post(url, json=HELLO).status_code == 429
+    wait_until(lambda: traffic.active == 0)
+    assert httpx2.post(url, json=HELLO, timeout=20).json()["usage"]["completion_tokens"] <= 2
+
+    with httpx2.stream("POST", url, json=ENDLESS, timeout=60) as answer:
+        psutil.Process(served.session.engine.pid).kill()
+        assert json.loads([line for line in answer.iter_lines() if line][-1][6:])["error"]["type"] == "server_error"
+    assert httpx2.get(f"{served.address}/health").status_code == 503
+
+
+def test_another_address_needs_a_key_and_a_port_in_use_is_named():
+    with pytest.raises(RidgelineError, match="needs an API key"):
+        Access("0.0.0.0")
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(RidgelineError, match="Choose another port"):
+        Server(Access(port=taken.getsockname()[1]), lambda: None)
