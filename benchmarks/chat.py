@@ -92,7 +92,7 @@ def compare(path: Path) -> None:
     def in_window() -> float:
         window.chat.chats.open_new()
         window.chat.composer.editor.setPlainText(QUESTION)
-        window.chat.send()
+        window.chat.asking.send()
         wait_for(window.chat.reply_ended)
         finish(
             session.reply([Message("user", "Hi")], {"n_predict": 1})

@@ -72,7 +72,7 @@ def scripted(text: str) -> Callable[..., Job[Message]]:
 
 def say(window: MainWindow, text: str) -> float:
     window.chat.composer.editor.setPlainText(text)
-    QTimer.singleShot(0, window.chat.send)
+    QTimer.singleShot(0, window.chat.asking.send)
     return max(rest(0.01), run_until(lambda: not window.chat.is_replying))
 
 

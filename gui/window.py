@@ -117,7 +117,7 @@ class MainWindow(QMainWindow):
 
     def report(self, error: RidgelineError) -> None:
         """For a fault that belongs to no page."""
-        self.notice.report(error, {"Dismiss": self.notice.hide})
+        self.notice.tell(error)
 
     def add_models(self, paths: Sequence[Path]) -> None:
         self.show_page(self.models)

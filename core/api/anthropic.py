@@ -1,12 +1,25 @@
 """Anthropic's messages."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Literal
 
 from pydantic import Field, PrivateAttr
 
-from core.api.dialect import ApiError, Body, Frame, Json, Query, StopTexts, chosen, image_from, require_few_images
+from core.api.dialect import (
+    ApiError,
+    Body,
+    Frame,
+    Json,
+    LeftOut,
+    Query,
+    StopTexts,
+    chosen,
+    image_from,
+    require_few_images,
+    text_of,
+)
 from core.api.exchange import Answer, Ask, Delta
 from core.chat.message import Attachment, Message, new_id
 from core.chat.tools import CallingMessage, Tool, ToolCall
@@ -14,6 +27,8 @@ from core.engine.protocol import Usage
 from core.errors import RidgelineError
 
 _STOP_REASONS = {"finished": "end_turn", "stop_text": "stop_sequence", "length": "max_tokens", "tool_calls": "tool_use"}
+_BILLING_NOTE = re.compile(r"\Ax-anthropic-billing-header:(?: *\w+=[^;\n]*;)*\s*")
+"""Claude Code opens its prompt with this, and changes it in every request."""
 _ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -34,17 +49,18 @@ class _Source(Body):
 
 
 class _Block(Body):
-    type: Literal["text", "image", "tool_use", "tool_result", "thinking", "redacted_thinking"]
+    type: Literal["text", "image", "tool_use", "tool_result", "thinking", "redacted_thinking"] | LeftOut
     text: str = ""
     thinking: str = ""
-    source: _Source = _Source()
+    source: _Source | str = _Source()
     id: str = ""
+    tool_use_id: str | None = None
     name: str = ""
     input: Json = Field(default_factory=dict)
     content: "str | list[_Block]" = ""
 
     def image(self) -> Attachment:
-        if self.source.type != "base64":
+        if isinstance(self.source, str) or self.source.type != "base64":
             raise RidgelineError("An image must be in base64. Ridgeline fetches no address and opens no path.")
         return image_from(self.source.data)
 
@@ -53,12 +69,15 @@ def _blocks(content: str | list[_Block]) -> list[_Block]:
     return [_Block(type="text", text=content)] if isinstance(content, str) else content
 
 
-def _message(role: Literal["system", "user", "assistant", "tool"], blocks: list[_Block]) -> CallingMessage:
+def _message(
+    role: Literal["system", "user", "assistant", "tool"], blocks: list[_Block], call_id: str | None = None
+) -> CallingMessage:
     return CallingMessage(
         role,
-        "\n".join(block.text for block in blocks if block.text),
+        "\n".join(filter(None, (text_of(block.type, _BILLING_NOTE.sub("", block.text)) for block in blocks))),
         "\n".join(block.thinking for block in blocks if block.thinking),
         tuple(block.image() for block in blocks if block.type == "image"),
+        parent_id=call_id,
         calls=tuple(ToolCall(block.name, block.input, block.id) for block in blocks if block.type == "tool_use"),
     )
 
@@ -74,7 +93,7 @@ class _Turn(Body):
     def to_messages(self) -> Iterator[Message]:
         blocks = _blocks(self.content)
         results = [block for block in blocks if block.type == "tool_result"]
-        yield from (_message("tool", _blocks(block.content)) for block in results)
+        yield from (_message("tool", _blocks(block.content), block.tool_use_id) for block in results)
         if len(results) < len(blocks):
             yield _message(self.role, blocks)
 

@@ -3,7 +3,7 @@
 import base64
 import binascii
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -15,6 +15,7 @@ from core.settings import SAMPLING_OPTIONS
 
 MOST_IMAGES = 100
 StopTexts = Annotated[list[Annotated[str, Field(min_length=1, max_length=1000)]], Field(max_length=64)]
+LeftOut = Literal["document", "file", "input_audio", "search_result", "tool_reference"]
 Json = dict[str, Any]
 Frame = tuple[str | None, Json | str]
 """A server-sent event's name and data."""
@@ -67,6 +68,11 @@ class Query(Body):
             for name, value in values.items()
             if value is not None
         }
+
+
+def text_of(kind: str, text: str) -> str:
+    """The model is told of what it is not given."""
+    return f"[Content of the type {kind} is left out.]" if kind in get_args(LeftOut) else text
 
 
 def image_from(encoded: str) -> Attachment:

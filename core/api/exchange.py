@@ -1,6 +1,7 @@
 """A request and its answer, in neither API's words."""
 
 import hashlib
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
@@ -10,7 +11,7 @@ from core.chat.attachments import require_vision
 from core.chat.calls import CallParser
 from core.chat.message import Message
 from core.chat.prompt import Prompt
-from core.chat.tools import Tool, ToolCall
+from core.chat.tools import CallingMessage, Tool, ToolCall
 from core.engine.protocol import Generate, Shelf, Streamed, Usage
 from core.errors import RidgelineError
 from core.jobs import Event, Job, transformed
@@ -18,8 +19,8 @@ from core.options import Overrides
 from core.running import measurements, turns
 from core.running.session import Session, sampling_for
 
-FEWEST_TOKENS_SHELVED = 128
-"""Less is read again sooner than it is saved and restored."""
+FEWEST_TOKENS_SHELVED, FEWEST_TOKENS_SHELVED_ONE_OFF = 128, 2048
+"""Less is read again sooner than it is saved and restored. A request with no tools or history may never go on."""
 Finish: TypeAlias = Literal["finished", "length", "stop_text", "tool_calls"]
 
 
@@ -39,6 +40,12 @@ class Ask:
     callable_tools: Sequence[Tool] = ()
     must_call: bool = False
     may_call_several: bool = True
+
+    @property
+    def characters(self) -> int:
+        calls = [each.calls for each in self.messages if isinstance(each, CallingMessage)]
+        said = sum(len(each.text) + len(each.reasoning) for each in self.messages)
+        return said + len(self.raw_prompt or "") + len(repr((self.tools, list(filter(None, calls)), self.switches)))
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,7 @@ def count_tokens(session: Session, ask: Ask) -> Job[int]:
 
 
 def answer(session: Session, ask: Ask) -> Job[Answer]:
-    """The first Delta comes when the engine has taken the prompt."""
+    """The first Delta comes when the engine has accepted the prompt, even if it must then wait for a slot."""
     prompt = _prompt(session, ask)
     sampling = sampling_for(session.plan, ask.overrides)
     constraint = _grammar(session, ask)
@@ -74,6 +81,7 @@ def answer(session: Session, ask: Ask) -> Job[Answer]:
         prompt.starts_in_reasoning,
         _shelf(ask),
         stop_texts=ask.stop_texts,
+        acknowledges=True,
         grammar=constraint,
     )
     parser = CallParser(ask.callable_tools, starts_in_reasoning=prompt.starts_in_reasoning)
@@ -112,17 +120,28 @@ def answer(session: Session, ask: Ask) -> Job[Answer]:
 def _prompt(session: Session, ask: Ask) -> Prompt:
     if ask.raw_prompt is not None:
         return Prompt((ask.raw_prompt,), starts_in_reasoning=False)
-    for attachment in (each for message in ask.messages for each in message.attachments):
+    messages = _with_one_system_message(_with_results_in_order(ask.messages))
+    # An image in the history, or from a tool, becomes a note: a refusal would end an agent's session for good.
+    for attachment in messages[-1].attachments if messages and messages[-1].role == "user" else ():
         require_vision(attachment.name, session.info.sees_images)
-    messages = _with_one_system_message(ask.messages)
     opening = messages.pop().text if ask.continues_last else None
     if all(message.role == "system" for message in messages):
         raise RidgelineError("The messages hold nothing to answer.")
     thinks = sampling_for(session.plan, ask.overrides).thinks and opening is None
-    prompt = session.prompts.build(messages, thinks=thinks, tools=ask.tools, switches=ask.switches)
+    # Otherwise each new question rewrites the whole tool loop before it, which would be read again.
+    switches = {"preserve_thinking": bool(ask.tools), **ask.switches}
+    prompt = session.prompts.build(messages, thinks=thinks, tools=ask.tools, switches=switches)
     if opening:
         return replace(prompt, chunks=(*prompt.chunks, *session.prompts.build_bare(Message("assistant", opening))))
     return prompt
+
+
+def _with_results_in_order(messages: Sequence[Message]) -> list[Message]:
+    """Templates show no ids, so a model pairs results with calls by their order."""
+    calls = (call for message in messages if isinstance(message, CallingMessage) for call in message.calls)
+    ranks = {call.id: rank for rank, call in enumerate(calls)}
+    runs = itertools.groupby(messages, lambda message: message.role == "tool")
+    return [each for _, run in runs for each in sorted(run, key=lambda message: ranks.get(message.parent_id or "", 0))]
 
 
 def _with_one_system_message(messages: Sequence[Message]) -> list[Message]:
@@ -142,9 +161,9 @@ def _with_one_system_message(messages: Sequence[Message]) -> list[Message]:
 
 
 def _grammar(session: Session, ask: Ask) -> str | None:
-    if ask.must_call:
-        syntax = session.prompts.tool_syntax
-        return tools.forcing_grammar(ask.callable_tools, syntax, allows_several=ask.may_call_several)
+    if ask.must_call or (ask.callable_tools and ask.schema is not None):
+        syntax, otherwise = session.prompts.tool_syntax, None if ask.must_call else ask.schema
+        return tools.forcing_grammar(ask.callable_tools, syntax, otherwise, allows_several=ask.may_call_several)
     return None if ask.schema is None else grammar.for_schema(ask.schema)
 
 
@@ -153,4 +172,6 @@ def _shelf(ask: Ask) -> Shelf:
     count = next((index for index, message in enumerate(ask.messages) if message.role == "user"), 0) + 1
     opening = repr(([message.text for message in ask.messages[:count]], (ask.raw_prompt or "")[:1000]))
     name = f"api-{hashlib.sha256(opening.encode()).hexdigest()[:32]}"
-    return replace(turns.shelf_named(name), fewest_tokens=FEWEST_TOKENS_SHELVED)
+    goes_on = ask.tools or any(message.role == "assistant" for message in ask.messages)
+    fewest_tokens = FEWEST_TOKENS_SHELVED if goes_on else FEWEST_TOKENS_SHELVED_ONE_OFF
+    return replace(turns.shelf_named(name), fewest_tokens=fewest_tokens)

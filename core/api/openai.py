@@ -7,7 +7,19 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PrivateAttr
 
-from core.api.dialect import ApiError, Body, Frame, Json, Query, StopTexts, chosen, image_from, require_few_images
+from core.api.dialect import (
+    ApiError,
+    Body,
+    Frame,
+    Json,
+    LeftOut,
+    Query,
+    StopTexts,
+    chosen,
+    image_from,
+    require_few_images,
+    text_of,
+)
 from core.api.exchange import Answer, Ask, Delta
 from core.chat.message import Attachment, Message, new_id
 from core.chat.tools import CallingMessage, Tool, ToolCall
@@ -29,7 +41,7 @@ class _Address(Body):
 
 
 class _Part(Body):
-    type: Literal["text", "image_url", "refusal"]
+    type: Literal["text", "image_url", "refusal"] | LeftOut
     text: str = ""
     image_url: _Address | str = ""
 
@@ -72,6 +84,7 @@ class _Message(Body):
     content: str | list[_Part] | None = None
     reasoning_content: str | None = None
     tool_calls: list[_Tool] | None = None
+    tool_call_id: str | None = None
 
     @property
     def images(self) -> list[_Part]:
@@ -81,9 +94,12 @@ class _Message(Body):
         content = self.content or ""
         return CallingMessage(
             "system" if self.role == "developer" else self.role,
-            content if isinstance(content, str) else "\n".join(part.text for part in content if part.text),
+            content
+            if isinstance(content, str)
+            else "\n".join(filter(None, (text_of(part.type, part.text) for part in content))),
             self.reasoning_content or "",
             tuple(part.image() for part in self.images),
+            parent_id=self.tool_call_id,
             calls=tuple(each.call() for each in self.tool_calls or ()),
         )
 

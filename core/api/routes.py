@@ -28,6 +28,7 @@ MOST_WAITING = 64
 KEEP_ALIVE_S = 10
 _LONGEST_TOKEN_CHARACTERS = 32
 """Text longer than the context at this rate is refused without being tokenized."""
+_MOST_CHARACTERS_COUNTED = 4_000_000
 _QUERIES: dict[str, type[Query]] = {
     "/v1/chat/completions": openai.ChatCompletion,
     "/v1/completions": openai.TextCompletion,
@@ -147,14 +148,11 @@ class Api:
 def _work(session: Session, query: Query, counts: bool) -> Job[Any]:
     """Off the event loop, since images are decoded here."""
     ask: Ask = query.to_ask()
-    if counts:
-        return (yield from exchange.count_tokens(session, ask))
     context = session.plan.settings.slot_context
-    if (
-        length := len(ask.raw_prompt or "") + sum(len(each.text) for each in ask.messages)
-    ) > _LONGEST_TOKEN_CHARACTERS * context:
-        raise ContextFullError(f"The conversation has {length:,} characters, and the context holds {context:,} tokens.")
-    return (yield from exchange.answer(session, ask))
+    # A client counts tokens to learn that it is over the context, so counting allows more.
+    if ask.characters > max(_LONGEST_TOKEN_CHARACTERS * context, counts * _MOST_CHARACTERS_COUNTED):
+        raise ContextFullError(f"It has {ask.characters:,} characters, and the context holds {context:,} tokens.")
+    return (yield from (exchange.count_tokens if counts else exchange.answer)(session, ask))
 
 
 async def _body(request: Request) -> bytes:

@@ -73,16 +73,36 @@ class Archive(AbstractContextManager["Archive"]):
     def keep_draft(self, chat_id: str, draft: Message) -> None:
         self._note(chat_id, {}, replace(draft, id=_draft_id(chat_id)))
 
+    def keep_edit(self, conversation: Conversation, edit: Message | None) -> None:
+        if edit or conversation.edit:
+            conversation.edit, chat_id = edit, conversation.chat.id
+            self._note(chat_id, {}, replace(edit or Message("user", ""), id=_edit_id(chat_id)))
+
+    def keep_whole(self, conversation: Conversation) -> None:
+        self._note(
+            conversation.chat.id, {name: value for name, value in vars(conversation.chat).items() if name != "id"}
+        )
+        for message in list(conversation.messages.values()):
+            self._note(conversation.chat.id, {}, message)
+
     def open(self, chat_id: str) -> tuple[Conversation, Message | None]:
-        """A conversation and its draft."""
-        conversation = Conversation(Chat(chat_id))
+        """A conversation and its draft. It is whole, or an error: a part would be written over the rest."""
         with self._using_disk:
-            with suppress(StoreError), self._transaction() as connection:
-                conversation = store.read(connection, chat_id)
             with self._changing:
                 unsaved = self._unsaved.get(chat_id, _Unsaved())
-                vars(conversation.chat).update(unsaved.changes)
-                conversation.messages |= unsaved.messages
+                changes, messages = dict(unsaved.changes), dict(unsaved.messages)
+            try:
+                with self._transaction() as connection:
+                    conversation = store.read(connection, chat_id)
+            except StoreError:
+                conversation = Conversation(Chat(chat_id), dict(messages))
+                branch = conversation.branch_to(changes.get("leaf_id"))
+                if not branch or branch[0].parent_id:
+                    raise
+        vars(conversation.chat).update(changes)
+        conversation.messages |= messages
+        edit = conversation.messages.pop(_edit_id(chat_id), None)
+        conversation.edit = edit if edit and edit.parent_id else None
         return conversation, conversation.messages.pop(_draft_id(chat_id), None)
 
     def open_blank(self) -> tuple[Conversation, Message | None]:
@@ -178,3 +198,7 @@ class Archive(AbstractContextManager["Archive"]):
 
 def _draft_id(chat_id: str) -> str:
     return f"draft-{chat_id}"
+
+
+def _edit_id(chat_id: str) -> str:
+    return f"edit-{chat_id}"

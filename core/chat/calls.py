@@ -7,6 +7,7 @@ from core.chat.reply import ReplyParser
 from core.chat.tools import CALL_CLOSE, CALL_OPEN, Tool, ToolCall, parse_call
 
 _CALL_STARTS = ("<function=", "{")
+_BETWEEN_CALLS = re.compile(rf"{CALL_CLOSE}(?=\s*{CALL_OPEN})")
 
 
 class CallParser:
@@ -46,14 +47,16 @@ class CallParser:
                 break
             start = opening + len(CALL_OPEN)
             # The closing tag may also stand inside an argument, or be missing at the very end.
-            ends = [found.span() for found in re.compile(CALL_CLOSE).finditer(source, start)]
-            for end, after in ends + [(len(source), len(source))] * is_last:
+            following = _BETWEEN_CALLS.search(source, start)
+            limit = following.end() if following else len(source)
+            ends = [found.span() for found in re.compile(CALL_CLOSE).finditer(source, start, limit)]
+            for end, after in ends + [(limit, limit)] * is_last:
                 if call := parse_call(source[start:end], self._tools):
                     calls.append(call)
                     position = after
                     break
             else:
-                if not is_last:
+                if not (is_last or following):
                     break
                 plain, position = plain + source[position:start], start
         return plain, calls, position

@@ -31,6 +31,8 @@ class Conversation:
     chat: Chat = field(default_factory=Chat)
     messages: dict[str, Message] = field(default_factory=dict)
     """By id, oldest first."""
+    edit: Message | None = field(default=None, compare=False)
+    """A new wording, not yet sent, of the question whose id is its `parent_id`."""
 
     def branch(self) -> list[Message]:
         return self.branch_to(self.chat.leaf_id)

@@ -9,6 +9,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
+from fractions import Fraction
 from typing import Any
 from urllib.parse import unquote
 
@@ -17,7 +18,7 @@ from core.errors import RidgelineError
 
 MOST_REPEATS = 1000
 """llama.cpp refuses much more, so a larger maximum length is not enforced."""
-_DIGITS = 15
+_DIGITS, _DECIMAL_PLACES = 16, 6
 _COMMA = '"," gap'
 _PRIMITIVES = r"""
 gap ::= " "?
@@ -104,12 +105,10 @@ class Grammar:
             case "array":
                 return self.rule(self._array(schema, document))
             case "string":
-                pattern = schema.get("pattern") or _FORMATS.get(schema.get("format", ""))
-                body = (
-                    patterns.to_grammar(pattern)
-                    if pattern
-                    else _repeated("char", "", schema.get("minLength", 0), schema.get("maxLength"))
-                )
+                known_format = _FORMATS.get(schema.get("format", ""))
+                pattern = schema.get("pattern") or (known_format and f"^{known_format}$")
+                lengths = schema.get("minLength", 0), schema.get("maxLength")
+                body = (pattern and patterns.to_grammar(pattern)) or _repeated("char", "", *lengths)
                 return self.rule(f'"\\"" {body} "\\""')
             case "integer" | "number":
                 return self.rule(_number(schema, is_whole=kind == "integer"))
@@ -181,7 +180,9 @@ def _number(schema: Mapping[str, Any], *, is_whole: bool) -> str:
     elif (low, high) == (-limit, limit):
         return "number"
     else:
-        choices = [*_signed(least, most), *_fractions(low, high), *(f'"-" {each}' for each in _fractions(-high, -low))]
+        choices = [f'{each} ".0"?' for each in _signed(least, most)]
+        for places in range(1, _DECIMAL_PLACES + 1):
+            choices += [*_fractions(low, high, places), *(f'"-" {each}' for each in _fractions(-high, -low, places))]
     if not choices:
         raise ValueError(f"no number lies between {low} and {high}")
     return " | ".join(choices)
@@ -191,10 +192,10 @@ def _signed(least: int, most: int) -> list[str]:
     return [*_naturals(max(least, 0), most), *(f'"-" {each}' for each in _naturals(max(-most, 1), -least))]
 
 
-def _fractions(low: float, high: float, places: int = 3) -> Iterator[str]:
+def _fractions(low: float, high: float, places: int) -> Iterator[str]:
     """The positive numbers strictly between two bounds, to so many decimal places."""
     scale = 10**places
-    least, most = max(math.floor(low * scale) + 1, 1), math.ceil(high * scale) - 1
+    least, most = max(math.floor(Fraction(str(low)) * scale) + 1, 1), math.ceil(Fraction(str(high)) * scale) - 1
     for digits in itertools.chain(
         _digit_classes(least, min(most, scale - 1), places + 1), _all_classes(max(least, scale), most)
     ):

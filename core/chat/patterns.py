@@ -1,6 +1,7 @@
-"""A regular expression as a grammar for the inside of a JSON string. The whole string must match it."""
+"""A regular expression as a grammar for the inside of a JSON string."""
 
 import json
+import re
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
@@ -10,8 +11,13 @@ _LAST_CHARACTER = 0x10FFFF
 Spans = list[tuple[int, int]]
 
 
-def to_grammar(pattern: str) -> str:
-    return _sequence(_parser.parse(pattern))
+def to_grammar(pattern: str) -> str | None:
+    """None for what a grammar cannot hold, such as a look-ahead."""
+    try:
+        body = _sequence(_parser.parse(pattern))
+    except (ValueError, re.error):
+        return None
+    return f"{'' if pattern.startswith('^') else 'char* '}{body}{'' if pattern.endswith('$') else ' char*'}"
 
 
 def _sequence(nodes: Any) -> str:

@@ -24,6 +24,7 @@ CHATML = (
     "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
 """For a file that brings no template."""
+_IS_CURRENT_TURN = "loop.index0 > ns.last_query_index"
 _OUR_VARIABLES = ("self", "messages", "tools", "add_generation_prompt", "bos_token", "eos_token")
 
 
@@ -37,6 +38,8 @@ class PromptBuilder:
     def __init__(self, model: ModelInfo) -> None:
         self._model = model
         self._source = model.chat_template or CHATML
+        if "preserve_thinking" not in self._source:  # Qwen3.6's switch, for Qwen3.5's template.
+            self._source = self._source.replace(_IS_CURRENT_TURN, f"(preserve_thinking or {_IS_CURRENT_TURN})")
         # Stand-ins that survive the template and that no message can contain.
         self._cut, self._image, self._question = (f"\ufdd0{uuid.uuid4().hex}\ufdd0" for _ in range(3))
         self._control = re.compile("(?=" + "|".join([*map(re.escape, model.control_texts), "(?!)"]) + ")(.)", re.DOTALL)

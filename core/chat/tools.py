@@ -12,6 +12,8 @@ from core.chat.message import Message, new_id
 from core.errors import RidgelineError
 
 CALL_OPEN, CALL_CLOSE = "<tool_call>", "</tool_call>"
+_PARAMETER_CLOSE = "</parameter>"
+_JSON_TYPES = {list: "array", dict: "object", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 Syntax: TypeAlias = Literal["xml", "json"]
 _FUNCTION = re.compile(r"\s*<function=([^>\n]+)>(.*)</function>\s*", re.DOTALL)
 _PARAMETER = re.compile(r"\s*<parameter=([^>\n]+)>\n?(.*?)\n?</parameter>(?=\s*(?:<parameter=|\Z))", re.DOTALL)
@@ -43,15 +45,16 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class CallingMessage(Message):
+    """A tool's result has the id of its call as `parent_id`."""
+
     calls: tuple[ToolCall, ...] = ()
 
 
 def parse_call(body: str, tools: Sequence[Tool]) -> ToolCall | None:
-    """What stands between the tags, if it is a whole call to one of these tools."""
+    """What stands between the tags, if it is a whole call. The client will tell the model of a wrong name."""
     declared = {tool.name: tool for tool in tools}
     if function := _FUNCTION.fullmatch(body):
-        if not (tool := declared.get(function[1].strip())):
-            return None
+        tool = declared.get(function[1].strip()) or Tool(function[1].strip(), "", {})
         arguments, position = {}, 0
         while parameter := _PARAMETER.match(function[2], position):
             name, position = parameter[1].strip(), parameter.end()
@@ -60,7 +63,7 @@ def parse_call(body: str, tools: Sequence[Tool]) -> ToolCall | None:
     with suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
         call = _loads(body)
         given = call.get("arguments", call.get("parameters", {}))
-        return ToolCall(declared[call["name"]].name, {**(_loads(given) if isinstance(given, str) else given)})
+        return ToolCall(call["name"].strip(), {**(_loads(given) if isinstance(given, str) else given)})
     return None
 
 
@@ -77,11 +80,12 @@ def instructions(tools: Sequence[Tool]) -> str:
     return f"You can use these tools:\n{listed}\n\nTo use one, write:\n{example}"
 
 
-def forcing_grammar(tools: Sequence[Tool], syntax: Syntax, *, allows_several: bool) -> str:
+def forcing_grammar(tools: Sequence[Tool], syntax: Syntax, or_schema: Any = None, *, allows_several: bool) -> str:
     rules = grammar.Grammar()
     bodies = [(_xml_rule if syntax == "xml" else _json_rule)(rules, tool) for tool in tools]
     call = rules.rule(f'"{CALL_OPEN}\\n" {grammar.either(*bodies)} "\\n{CALL_CLOSE}"')
-    return rules.text(f'{call} ("\\n" {call})*' if allows_several else call)
+    calls = f'{call} ("\\n" {call})*' if allows_several else call
+    return rules.text(calls if or_schema is None else grammar.either(calls, rules.json(or_schema, or_schema)))
 
 
 def _json_rule(rules: grammar.Grammar, tool: Tool) -> str:
@@ -92,25 +96,28 @@ def _json_rule(rules: grammar.Grammar, tool: Tool) -> str:
 def _xml_rule(rules: grammar.Grammar, tool: Tool) -> str:
     parts = [grammar.literal(f"<function={tool.name}>\n")]
     for name, schema in tool.parameters.items():
-        value = rules.json(schema, tool.schema)
-        if _types_of(schema, tool.schema) - {"null"} == {"string"}:
-            value = _bare_text(rules, grammar.resolved(schema, tool.schema))
-        opening = grammar.literal(f"<parameter={name}>\n")
-        parts.append(
-            f'({opening} {value} "\\n</parameter>\\n"){"" if name in tool.schema.get("required", ()) else "?"}'
-        )
+        is_text = "string" in _types_of(schema, tool.schema)
+        value = _bare_text(rules, grammar.resolved(schema, tool.schema)) if is_text else rules.json(schema, tool.schema)
+        opening, closing = map(grammar.literal, (f"<parameter={name}>\n", f"\n{_PARAMETER_CLOSE}\n"))
+        parts.append(f"({opening} {value} {closing}){'' if name in tool.schema.get('required', ()) else '?'}")
     return " ".join([*parts, '"</function>"'])
 
 
 def _bare_text(rules: grammar.Grammar, schema: Mapping[str, Any]) -> str:
-    if "enum" in schema or "const" in schema:
-        return grammar.either(*(grammar.literal(str(each)) for each in schema.get("enum") or [schema["const"]]))
-    # Anything in which no "</pa" begins the closing tag.
-    piece = '([^<] | "<" [^/<] | "</" [^p<] | "</p" [^a<] | "<<" [^/<])'
-    most = schema.get("maxLength", grammar.MOST_REPEATS + 1)
-    return rules.rule(
-        f"{piece}*" if most > grammar.MOST_REPEATS else f"[^<]{{{min(schema.get('minLength', 0), most)},{most}}}"
-    )
+    choices = [
+        each for each in schema.get("anyOf") or [schema] if isinstance(each, Mapping) and each.get("type") != "null"
+    ]
+    if choices and all("enum" in each or "const" in each for each in choices):
+        constants = (constant for each in choices for constant in each.get("enum") or [each.get("const")])
+        return grammar.either(*(grammar.literal(str(each)) for each in constants))
+    if isinstance(most := schema.get("maxLength"), int) and 0 <= most < len(_PARAMETER_CLOSE):
+        return f".{{0,{most}}}"
+    # Any text without the closing tag: after a "<", the tag's start must break off before its end.
+    tag = _PARAMETER_CLOSE
+    starts = [grammar.literal(tag[:length]) for length in range(1, len(tag))]
+    broken = [f"{start} [^<{tag[length]}]" for length, start in enumerate(starts, 1)]
+    unfinished = rules.rule(grammar.either(*starts))
+    return rules.rule(f"([^<] | {unfinished}* {grammar.either(*broken)})* {unfinished}*")
 
 
 def _types_of(schema: Any, document: Any, depth: int = 0) -> set[str]:
@@ -125,12 +132,12 @@ def _types_of(schema: Any, document: Any, depth: int = 0) -> set[str]:
 
 
 def _typed(text: str, types: set[str]) -> Any:
-    """A value is text where the schema allows text, and otherwise JSON, or Python's spelling of it."""
-    spelled = {"True": "true", "False": "false", "None": "null"}.get(text.strip(), text)
-    if "string" in types:
-        return None if "null" in types and spelled.strip() == "null" else text
+    """JSON, or Python's spelling of it, unless the schema allows text and not that kind of value."""
     with suppress(ValueError, RecursionError):
-        return _loads(spelled)
+        value = _loads({"True": "true", "False": "false", "None": "null"}.get(text.strip(), text))
+        kind = _JSON_TYPES.get(type(value))
+        if "string" not in types or kind in types or (kind == "integer" and "number" in types):
+            return value
     return text
 
 

@@ -66,6 +66,7 @@ class Talk:
             if line.strip() == "/new":
                 self.conversation = resume(self.archive, None, self.conversation.chat.system_prompt)
             elif line.strip():
+                asked_after = self.conversation.chat.leaf_id
                 try:
                     reply = self._answer(line.strip(), attachments, is_shown=True)
                     turns.read_ahead(self.session, self.conversation, reply, self._overrides())
@@ -73,7 +74,7 @@ class Talk:
                     output.say(ENDING_NOTES["stopped"])
                 except ContextFullError as error:
                     output.say(error.message)
-                attachments = ()
+                attachments = attachments if self.conversation.chat.leaf_id == asked_after else ()
 
     def _overrides(self) -> Overrides:
         return {**turns.thinking_of(self.conversation.chat, by_default=False), **self.session.plan.wishes.overrides}

@@ -167,7 +167,8 @@ class Shelf:
     folder: Path
     cap_bytes: int
     """For this folder and its siblings together."""
-    fewest_tokens: int = 1
+    fewest_tokens: int = field(default=1, compare=False)
+    """Less is not worth saving, unless a conversation with a lower figure takes the slot."""
 
 
 @dataclass(frozen=True)
@@ -180,6 +181,8 @@ class Generate(Command[Completion]):
     shelf: Shelf | None = None
     times_tokens: bool = False
     stop_texts: tuple[str, ...] = ()
+    acknowledges: bool = False
+    """An empty Streamed says at once that the prompt fits."""
     grammar: str | None = None
     """GBNF. Like the stop texts, it applies once the reasoning is over."""
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from core.errors import RidgelineError
 from core.jobs import Job, Progress
 from core.settings import CONTEXT_STEP
 
@@ -67,10 +68,14 @@ class CliffSearch:
         bracket = lows[-1], highs[-1]
         while lows and not (yield from self._is_fast(lows[-1], threshold)):
             lows.pop()
-        while lows and highs and (yield from self._is_fast(highs[-1], threshold)):
+        if not lows:
+            raise RidgelineError(
+                "Sizes that were fast have become slow, so something else is using the computer. Try again."
+            )
+        while highs and (yield from self._is_fast(highs[-1], threshold)):
             highs.pop()
-        # With no fast side left the whole computer has slowed down; with no slow side it was a hiccup.
-        return Cliff(lows[-1], highs[-1], (lows[-1], highs[-1]) != bracket) if lows and highs else None
+        # With no slow side left, it was a hiccup.
+        return Cliff(lows[-1], highs[-1], (lows[-1], highs[-1]) != bracket) if highs else None
 
     def _is_fast(self, size: int, threshold: float) -> Job[bool]:
         lead = 0

@@ -1,11 +1,14 @@
 """How far quantized files stray from a reference, by llama-perplexity's method, and how fast each runs."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 import resources
 from core import paths
@@ -61,9 +64,10 @@ def compare(
     yield from _require_one_vocabulary(rigs)
 
     paths.cache_folder().mkdir(parents=True, exist_ok=True)
+    _remove_leftovers()
     count, points = len(rigs) + len(ladder), []
     with tempfile.TemporaryDirectory(
-        prefix="compare-", dir=paths.cache_folder(), ignore_cleanup_errors=True
+        prefix=f"compare-{os.getpid()}-", dir=paths.cache_folder(), ignore_cleanup_errors=True
     ) as scratch:
         score = Score(text or own_text(), Path(scratch, "reference"), WINDOW_TOKENS, MOST_WINDOWS, MOST_REFERENCE_BYTES)
         for index in range(count):
@@ -80,6 +84,13 @@ def compare(
                 made.unlink()
             yield Point(points[-1])
     return {"verdict": _verdict(points), "reference": points[0], "results": points[1:]}
+
+
+def _remove_leftovers() -> None:
+    """Of comparisons that were killed."""
+    for folder in paths.cache_folder().glob("compare-*-*"):
+        if (pid := folder.name.split("-")[1]).isdigit() and not psutil.pid_exists(int(pid)):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _require_one_vocabulary(rigs: Sequence[Rig]) -> Job[None]:

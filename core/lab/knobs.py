@@ -30,9 +30,9 @@ def candidates(plan: Plan, prompt_tokens: int, *, may_trade_quality: bool) -> It
     yield Candidate({"flash_attn": "on" if settings.flash_attn == "off" else "off"}, "either")
     for size in (settings.ubatch_size // 2, settings.ubatch_size * 2, settings.ubatch_size * 4):
         if 32 <= size <= prompt_tokens and min(size, settings.ubatch_size) < prompt_tokens:
-            yield Candidate({"ubatch_size": size, "batch_size": max(size, settings.batch_size)}, "prompt")
+            yield Candidate({"ubatch_size": size, "batch_size": max(size, settings.batch_size)}, "either")
     if len(settings.device_names) > 1:
-        yield Candidate({"batch_size": 2 * settings.batch_size}, "prompt")
+        yield Candidate({"batch_size": 2 * settings.batch_size}, "either")
     for cache_type in ("f16", "q8_0")[: 1 + may_trade_quality]:
         yield Candidate({"cache_type_k": cache_type, "cache_type_v": cache_type}, "either")
     if plan.site == "mixed":

@@ -51,7 +51,7 @@ def probe(rig: Rig, smallest: int | None = None, largest: int | None = None) -> 
     if cliff:
         return _found(rig, cliff, prober.causes.get(cliff.first_slow, Cause("unknown", "")), search.speeds)
     old = plan.planner.findings.ceiling_for(plan.file)
-    if old and reach >= old.first_slow:
+    if old and sizes[0] <= old.safe_context and reach >= old.first_slow:
         measurements.forget(plan.planner.machine, plan.file, Ceiling)
     short = " It stopped there, since more would drive this computer into swap." * (reach < sizes[-1])
     return {"verdict": f"No cliff up to {reach:,}.{short}", "cliff": None, "safe_context": reach}

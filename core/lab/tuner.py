@@ -4,6 +4,7 @@ import itertools
 import statistics
 import time
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ ROUNDS = 3
 LEAST_GAIN = 1.03
 LEAST_KEPT = 0.99
 COLLAPSE = 0.8
-"""For a figure that the change has no bearing on: less than this is not noise, but memory running out."""
+"""For a figure that the change has no bearing on: less than this is more than noise."""
 _FIGURES = {"generation": ["generation"], "prompt": ["prompt"], "either": ["generation", "prompt"]}
 TIMING_S = 1.5
 _PROMPT_SHARE_OF_BUDGET = 0.015
@@ -101,8 +102,9 @@ class Search:
         if wins and self._left_s >= 2 * ROUNDS * self._trial_s:
             yield self._progress("Checking the result against the start")
             aim = aims.pop() if len(aims) == 1 else "either"
-            last = yield from self._duel(start, best, aim)
-            wins = [last] * last.is_won(aim)
+            with suppress(EngineError):
+                last = yield from self._duel(start, best, aim)
+                wins = [last] * last.is_won(aim)
         # With no time to confirm them together, each win stands on the one before, and the first on the start.
         if wins:
             return Outcome(best, _medians(wins[0].defender), _medians(wins[-1].challenger), candidate is None)
@@ -159,7 +161,12 @@ def tune(rig: Rig, minutes: float, *, may_trade_quality: bool = False) -> Job[Su
     measurements.record_usage(tuned, latest[outcome.settings].usage)
     if changes := _differences(start.settings, outcome.settings):
         earlier = start.planner.findings.tuning_for(start.file)
-        tuning = Tuning(start.settings.ctx_size, start.site, {**(earlier.overrides if earlier else {}), **changes})
+        in_use = (
+            {name: value for name, value in earlier.overrides.items() if getattr(start.settings, name) == value}
+            if earlier
+            else {}
+        )
+        tuning = Tuning(start.settings.ctx_size, start.site, in_use | changes)
         measurements.keep(start.planner.machine, start.file, tuning)
     return _summary(start, outcome, changes)
 

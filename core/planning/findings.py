@@ -1,13 +1,14 @@
 """What the Lab found out about files on this computer, for later plans to respect."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 from core.models.model_file import ModelFile
 from core.options import Overrides
+from core.settings import Settings
 
-_TIED_TO_CONTEXT = ("n_cpu_moe", "cpu_moe", "moe_cache_mib", "n_gpu_layers", "cache_type_k", "cache_type_v")
+_PLACEMENT = {"n_cpu_moe", "cpu_moe", "moe_cache_mib", "n_gpu_layers"}
+_CACHE = {"cache_type_k", "cache_type_v"}
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,13 @@ class Tuning:
     site: str
     overrides: Overrides
 
-    def at(self, context: int) -> dict[str, Any]:
-        """The best placement for one context says nothing of another."""
-        is_same = context == self.context
-        return {name: value for name, value in self.overrides.items() if is_same or name not in _TIED_TO_CONTEXT}
+    def applied_to(self, settings: Settings, fixed: Overrides) -> Settings:
+        """The best placement for one context says nothing of another, and half of a placement is none."""
+        skipped = set(fixed)
+        for group in (_PLACEMENT, _CACHE):
+            if settings.ctx_size != self.context or group & skipped:
+                skipped |= group
+        return replace(settings, **{name: value for name, value in self.overrides.items() if name not in skipped})
 
 
 Finding = Ceiling | Tuning

@@ -159,9 +159,12 @@ class Placer:
         if settings.tensor_split or settings.rpc:
             return [[name for name, gpu in self._gpus.items() if gpu.vram_bytes] or list(self._gpus)]
         cards = {name: gpu for name, gpu in self._gpus.items() if gpu.vram_bytes}
+        # The small integrated GPUs that the table leaves out are no faster than their CPUs.
+        integrated = [name for name, gpu in self._gpus.items() if name not in cards and tables.spec_of(gpu)][:1]
         if not cards:
-            # The small integrated GPUs that the table leaves out are no faster than their CPUs.
-            return [[name for name, gpu in self._gpus.items() if tables.spec_of(gpu)][:1]]
+            return [integrated]
+        if integrated and all(gpu.backend == "rpc" for gpu in cards.values()):
+            return [integrated, list(cards)]
         best = max(
             cards,
             key=lambda name: (cards[name].backend != "rpc", pools.comfortable_vram_bytes(self._machine, cards[name])),

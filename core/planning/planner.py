@@ -160,10 +160,8 @@ class Planner:
         if (tuning := self.findings.tuning_for(file)) and tuning.site == site_of(arrangement.parts):
             # The user's own settings may rule the tuned ones out, and so may the memory that is free now.
             with suppress(RidgelineError):
-                overrides = {**tuning.at(arrangement.settings.ctx_size), **wishes.overrides}
-                tuned = placer.choose(replace(safely, overrides=overrides))
-                is_as_good = tuned.fit <= arrangement.fit and site_of(tuned.parts) == tuning.site
-                arrangement = tuned if is_as_good else arrangement
+                placer.check(settings := tuning.applied_to(arrangement.settings, wishes.overrides))
+                arrangement = min(placer.arrange(settings), arrangement, key=lambda each: each.fit)
         if wishes.depth > arrangement.settings.slot_context:
             raise RidgelineError(
                 f"--depth {wishes.depth:,} is beyond the context of {arrangement.settings.slot_context:,} tokens. "

@@ -35,13 +35,17 @@ def _detect(named: list[str], loaded: Session | None) -> Machine:
     """A computer named with --rpc must answer. One from the Settings page may be switched off."""
     saved = [] if named else preferences.PREFERENCES.read().other_computers
     absent = [address for address in saved if links.round_trip_s(address) is None]
-    engine, warnings = loaded.engine if loaded else None, [f"The computer at {each} is not sharing." for each in absent]
+    servers = named or [address for address in saved if address not in absent]
+    warnings = [f"The computer at {each} is not sharing." for each in absent]
+    # Connecting to a computer that is busy would hang the loaded model's engine.
+    engine = loaded.engine if loaded and set(servers) <= set(loaded.plan.settings.rpc_servers) else None
     try:
-        machine = detect(named or [address for address in saved if address not in absent], engine)
-    except EngineError as error:
+        machine = detect(servers, engine)
+    except EngineError:
         if named:
             raise
-        machine, warnings = detect((), engine), [*warnings, error.message]
+        machine = detect((), loaded.engine if loaded else None)
+        warnings.append(f"A computer at {' or '.join(servers)} is busy, or has another version of Ridgeline.")
     return replace(machine, warnings=(*machine.warnings, *warnings))
 
 

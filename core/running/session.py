@@ -96,7 +96,9 @@ class Session(AbstractContextManager["Session"]):
                 reply, text=parser.text, reasoning=parser.reasoning, usage=usage, thinking_s=thinking_s, ending=ending
             )
 
-        generation = self.engine.request(Generate(prompt.chunks, sampling, prompt.starts_in_reasoning, shelf))
+        generation = self.engine.request(
+            Generate(prompt.chunks, sampling, prompt.starts_in_reasoning, shelf, acknowledges=True)
+        )
         try:
             while True:
                 event = next(generation)

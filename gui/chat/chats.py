@@ -11,7 +11,6 @@ from core.chat import export
 from core.chat.archive import Archive
 from core.chat.conversation import Chat, Conversation
 from core.chat.message import Message
-from core.chat.store import Listed
 from core.errors import RidgelineError
 from core.jobs import wait_for
 from gui.shared.tasks import Task
@@ -47,7 +46,7 @@ class Chats(QObject):
 
     def search(self, phrase: str | None = None) -> None:
         self._phrase = wanted = self._phrase if phrase is None else phrase.strip()
-        self._in_background("search", lambda: self.archive.search(wanted), self._show_list)
+        self._in_background("search", lambda: self.archive.search(wanted), self.listed.emit)
 
     def open(self, chat: Chat) -> None:
         self._in_background("open", lambda: self.archive.open(chat.id), self._show)
@@ -65,8 +64,8 @@ class Chats(QObject):
             self._blank = self.current, draft
 
     def change(self, chat: Chat, **changes: Any) -> None:
-        held = (each.chat for each in (self.current, self.live) if each and each.chat.id == chat.id)
-        self.archive.change(next(held, chat), **changes)
+        held = self._held(chat)
+        self.archive.change(held.chat if held else chat, **changes)
         self.changed.emit()
         if changes.keys() & {"title", "deleted_s"}:
             self.search()
@@ -75,19 +74,27 @@ class Chats(QObject):
         self._in_background("erase", lambda: self.archive.purge(kept_days=0), lambda _: self.search())
 
     def export(self, chat: Chat, path: Path, suffix: str) -> None:
-        self._in_background(str(path), lambda: export.save(self.archive.open(chat.id)[0], path, suffix), lambda _: None)
+        def save() -> None:
+            export.save(self._held(chat) or self.archive.open(chat.id)[0], path, suffix)
+
+        self._in_background(str(path), save, lambda _: None)
 
     def start_afresh(self) -> None:
         def set_aside(path: Path) -> None:
             self.noticed.emit(RidgelineError(f"The damaged file is kept as {path}."))
             self.search()
 
+        for conversation in filter(None, (self.current, self.live)):
+            self.archive.keep_whole(conversation)
         self._in_background("afresh", self.archive.start_afresh, set_aside)
 
     def close(self) -> None:
         self.leaving.emit()
         self.archive.close()
         self._lock.unlock()
+
+    def _held(self, chat: Chat) -> Conversation | None:
+        return next((each for each in (self.current, self.live) if each and each.chat.id == chat.id), None)
 
     def _start(self) -> Opened | None:
         self.archive.purge()
@@ -110,9 +117,6 @@ class Chats(QObject):
             self.leaving.emit()
             self.current = self.live if self.live and self.live.chat.id == conversation.chat.id else conversation
             self.opened.emit(draft)
-
-    def _show_list(self, found: list[Listed]) -> None:
-        self.listed.emit(found)
 
     def _in_background(self, purpose: str, call: Callable[[], Any], then: Callable[[Any], None]) -> None:
         """Of several calls for one purpose, only the last is heard."""

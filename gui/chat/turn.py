@@ -18,6 +18,7 @@ from gui.shared.tasks import Task
 class Turn(QObject):
     taken = Signal()
     """The engine has the question, and so does the archive."""
+    refused = Signal()
     grew = Signal()
     slowed = Signal(Slowdown)
     ended = Signal()
@@ -57,7 +58,10 @@ class Turn(QObject):
 
     def _end(self) -> None:
         self._pacer.end()
-        self.reply = self.reply and self.conversation.messages[self.reply.id]
+        if self.reply:
+            self.reply = self.conversation.messages[self.reply.id]
+        else:  # A Stop can overtake the first event.
+            (self.taken if self.question.id in self.conversation.messages else self.refused).emit()
         self.ended.emit()
 
 

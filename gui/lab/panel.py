@@ -36,7 +36,7 @@ class Panel(QWidget):
         self.form = form
         self.shown: Result | None = None
         self._runner = runner
-        self._model = ""
+        self._model, self._context = "", 0
         self._earlier: list[Result] = []
         self._countdown = Countdown()
         self.run = Button(form.verb, self._start, "primary", "play")
@@ -80,19 +80,25 @@ class Panel(QWidget):
         return self._runner.running_tool == self.form.tool
 
     def _start(self) -> None:
-        if self._runner.is_chat_busy():
-            self._report(RidgelineError("The model is writing a reply. Let it finish, or stop it."))
+        if not self._is_model_free():
             return
         self.notice.hide()
         self._countdown = Countdown()
         self._runner.start(self.form.tool, self.form.experiment())
         self._show_progress(Progress("Starting", None))
 
+    def _is_model_free(self) -> bool:
+        if is_busy := self._runner.is_chat_busy():
+            self.notice.tell(RidgelineError("The model is writing a reply. Let it finish, or stop it."))
+        return not is_busy
+
     def _follow_runner(self) -> None:
         plan = self._runner.plan
+        if plan and (plan.file.model, plan.settings.ctx_size) != (self._model, self._context):
+            self._context = plan.settings.ctx_size
+            self.form.offer_for(plan)
         if plan and plan.file.model != self._model:
             self._model = plan.file.model
-            self.form.offer_for(plan)
             self._list([])
             self._in_background(partial(results.earlier, self.form.tool, plan), self._list_earlier)
         self.run.setVisible(not self._is_running)
@@ -148,11 +154,11 @@ class Panel(QWidget):
             self.time_left.setText(self._countdown.text(event.fraction))
 
     def _apply(self) -> None:
-        if self.shown and self.shown.summary:
+        if self.shown and self.shown.summary and self._is_model_free():
             self._runner.host.adjust({"ctx_size": self.shown.summary["safe_context"]})
 
     def _forget(self) -> None:
-        if plan := self._runner.plan:
+        if (plan := self._runner.plan) and self._is_model_free():
             self._in_background(
                 partial(measurements.forget, plan.planner.machine, plan.file, _FINDINGS[self.form.tool]),
                 lambda _: self._runner.host.reload(),
@@ -170,14 +176,11 @@ class Panel(QWidget):
     def _in_background(self, call: Callable[[], Any], then: Callable[[Any], None]) -> None:
         task = Task(wait_for(call))
         task.done.connect(then)
-        task.failed.connect(self._report)
+        task.failed.connect(self.notice.tell)
 
     def _failed(self, error: RidgelineError) -> None:
         if self._is_running:
-            self._report(error)
-
-    def _report(self, error: RidgelineError) -> None:
-        self.notice.report(error, {"Dismiss": self.notice.hide})
+            self.notice.tell(error)
 
 
 def _save_png(picture: QImage, path: Path) -> None:

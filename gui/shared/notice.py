@@ -26,6 +26,9 @@ class Notice(QFrame):
         self.setLayout(layout)
         self.hide()
 
+    def tell(self, error: RidgelineError) -> None:
+        self.report(error, {"Dismiss": self.hide})
+
     def report(self, error: RidgelineError, steps: Mapping[str, Callable[[], object]] = {}) -> None:
         self.message.setText(error.message)
         clear(self._buttons)

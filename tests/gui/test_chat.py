@@ -133,6 +133,10 @@ def test_edit_and_regenerate_keep_the_branches(user, qtbot, load):
     qtbot.keyClicks(chat.composer.editor, "A draft")
     user.click(chat.transcript.views[-2].redo)
     assert chat.composer.draft.text == "Second"
+    qtbot.keyClicks(chat.composer.editor, " thoughts")
+    user.click(chat.sidebar.new_chat)
+    chat.sidebar.step(1)
+    user.wait(lambda: chat.composer.draft.text == "Second thoughts")
     user.answer_to("Changed")
     assert [message.text for message in chat.transcript.messages[::2]] == ["First", "Changed"]
     assert chat.composer.draft.text == "A draft"

@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from ctypes import CDLL, POINTER, c_float, c_void_p, cast
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from core.engine.worker import log
+from core.engine.worker.cancellation import READ_SWITCH, Cancellation
 from core.engine.worker.model import Model
 from core.settings import Settings
 from core.units import MIB
@@ -83,10 +84,10 @@ class Context(AbstractContextManager["Context"]):
         return np.ctypeslib.as_array(cast(row, POINTER(c_float)), [self.model.vocabulary.size])
 
     @contextmanager
-    def abortable(self, should_abort: Callable[[], bool]) -> Iterator[None]:
-        """The CPU asks after every operation, which is too dear to leave on while generating."""
-        callback = llama_cpp.ggml_abort_callback(lambda _: should_abort())
-        llama_cpp.llama_set_abort_callback(self.handle, callback, c_void_p())
+    def abortable(self, cancellation: Cancellation) -> Iterator[None]:
+        """Only what runs on the CPU can be cut short."""
+        callback = cast(READ_SWITCH, llama_cpp.ggml_abort_callback)
+        llama_cpp.llama_set_abort_callback(self.handle, callback, cast(cancellation.switch, c_void_p))
         try:
             yield
         finally:

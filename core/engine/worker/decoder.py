@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import NamedTuple
 
 from core.engine.worker import shelves
@@ -95,13 +96,21 @@ class Decoder:
     def _begin(self, request: Request) -> None:
         slot = max(
             (slot for slot in self._slots if slot not in self._running),
-            key=lambda slot: (slot.shelf == request.shelf, not slot.items, -self._used_at.get(slot, 0)),
+            key=lambda slot: (
+                slot.shelf == request.shelf and 1 + request.reusable_length(slot),
+                not slot.items,
+                -self._used_at.get(slot, 0),
+            ),
         )
         self._used_at[slot] = time.monotonic()
         if slot.shelf != request.shelf:
+            if slot.shelf and request.shelf and request.shelf.fewest_tokens < slot.shelf.fewest_tokens:
+                slot.shelf = replace(slot.shelf, fewest_tokens=request.shelf.fewest_tokens)
+                self._unsaved.add(slot)
             self._save(slot)
             slot.shelf = request.shelf
             shelves.restore(slot, request.items)
+        slot.shelf = request.shelf
         shelves.recall_checkpoint(slot, request.reusable_length(slot))
         self._unsaved.add(slot)
         request.begin(slot)
@@ -127,11 +136,8 @@ class Decoder:
         return shares
 
     def _abortable(self, shares: list[_Share]) -> AbstractContextManager[None]:
-        """An abort spoils every sequence in the batch, so only a prompt that has it alone may be cut short."""
-        request = shares[0].request
-        return (
-            self.context.abortable(request.is_cancelled) if len(shares) == 1 and request.is_reading else nullcontext()
-        )
+        """An abort spoils every sequence in the batch, so only a request that has it alone may be cut short."""
+        return self.context.abortable(shares[0].request.is_cancelled) if len(shares) == 1 else nullcontext()
 
     def _settle(self, shares: list[_Share], status: int) -> None:
         for slot, request, item_count, batch_index in shares:

@@ -5,6 +5,7 @@ from typing import Any
 
 from core.engine import protocol
 from core.engine.worker import backend, log, quantizing, scoring
+from core.engine.worker.cancellation import Cancellation
 from core.engine.worker.context import Context
 from core.engine.worker.decoder import Decoder
 from core.engine.worker.model import Model
@@ -17,10 +18,9 @@ from core.settings import Settings
 
 
 class Dispatcher:
-    def __init__(self, send: Callable[[object], None], cancelled: set[int]) -> None:
+    def __init__(self, send: Callable[[object], None]) -> None:
         backend.start()
         self._send = send
-        self._cancelled = cancelled
         self._model: Model | None = None
         self._decoder: Decoder | None = None
 
@@ -35,7 +35,7 @@ class Dispatcher:
         if self._decoder:
             self._decoder.save_idle_slots()
 
-    def handle(self, request_id: int, command: object, received_s: float) -> None:
+    def handle(self, request_id: int, command: object, received_s: float, cancellation: Cancellation) -> None:
         def reply(message: object) -> None:
             self._send((request_id, message))
 
@@ -44,12 +44,9 @@ class Dispatcher:
                 case protocol.Cancel():
                     if self._decoder:
                         self._decoder.drop_cancelled()
-                    self._cancelled.discard(request_id)
                 case protocol.Generate():
                     decoder = self._open_decoder()
-                    decoder.submit(
-                        Request(command, received_s, decoder.context, reply, lambda: request_id in self._cancelled)
-                    )
+                    decoder.submit(Request(command, received_s, decoder.context, reply, cancellation))
                 case _:
                     reply(protocol.Done(self._carry_out(command, reply)))
         except Exception as error:

@@ -6,7 +6,8 @@ import math
 import time
 from collections.abc import Callable
 
-from core.engine.protocol import THINK_CLOSE, Completion, Done, Ending, Generate, Streamed, Usage
+from core.engine.protocol import THINK_CLOSE, THINK_OPEN, Completion, Done, Ending, Generate, Streamed, Usage
+from core.engine.worker.cancellation import Cancellation
 from core.engine.worker.context import Context
 from core.engine.worker.sampler import Sampler
 from core.engine.worker.slot import Slot, cells_of, shared_length
@@ -26,7 +27,7 @@ class Request:
         received_s: float,
         context: Context,
         reply: Callable[[object], None],
-        is_cancelled: Callable[[], bool],
+        is_cancelled: Cancellation,
     ) -> None:
         self.shelf = command.shelf
         self.only_reads = command.sampling.n_predict == 0
@@ -56,6 +57,8 @@ class Request:
                 f"The conversation takes {self._prompt_cells:,} tokens and the context holds {context.slot_cells:,}."
             )
         self._sampler = Sampler(command.sampling, context, command.grammar)
+        if command.acknowledges:
+            self._flush()
 
     @property
     def is_reading(self) -> bool:
@@ -133,6 +136,7 @@ class Request:
     def _say(self, token: int) -> None:
         text = self._utf8.decode(self._context.model.vocabulary.piece(token))
         self._unsent += text
+        self._in_reasoning |= not self._generated and text == THINK_OPEN
         if self._in_reasoning and THINK_CLOSE in text:
             self._in_reasoning = False
             self._flush(holds_back=False)  # So that no stop text is looked for in the reasoning.

@@ -13,12 +13,13 @@ import struct
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO
 
 import llama_cpp
 
-from core.engine.protocol import Shelf
+from core.engine.protocol import CHECKPOINTS_KEPT, Shelf
 from core.engine.worker.projector import Tile
 from core.engine.worker.slot import Item, Slot, shared_length
 from core.paths import replacing
@@ -141,14 +142,22 @@ def _make_room(shelf: Shelf, target: Path, size_bytes: int) -> None:
     if size_bytes + own_bytes > room_bytes:
         raise OSError("no room")
 
-    def worth(path: Path) -> tuple[bool, float]:
-        return _is_own_state(path, target), files[path].st_mtime
+    points = sorted(
+        (path for path in files if path.suffix == ".point"), key=lambda path: (path.parent, files[path].st_mtime)
+    )
+    old = {path for _, own in groupby(points, lambda path: path.parent) for path in list(own)[:-CHECKPOINTS_KEPT]}
+
+    def worth(path: Path) -> tuple[bool, bool, float]:
+        """Checkpoints that only an edit of an old question would use go before anything else."""
+        return _is_own_state(path, target), path not in old, files[path].st_mtime
 
     for path in sorted(files, key=worth):
         if held_bytes + size_bytes <= room_bytes:
             return
         held_bytes -= files[path].st_size
         path.unlink(missing_ok=True)
+        if path.parent != shelf.folder and not any(path.parent.iterdir()):
+            path.parent.rmdir()
 
 
 def _is_own_state(path: Path, target: Path) -> bool:

@@ -3,6 +3,8 @@
 import base64
 import json
 
+from core.api import exchange
+from core.api.anthropic import TokenCount
 from core.chat.archive import Archive
 from core.chat.conversation import Conversation
 from core.chat.message import Message
@@ -11,8 +13,10 @@ from core.chat.tools import CallingMessage, Tool, ToolCall
 from core.engine.protocol import ModelInfo
 from core.jobs import finish
 from core.running import turns
+from core.running.session import Session
 from tests.support import random_projector
 from tests.support.documents import picture
+from tests.support.machines import described, flags, listed
 
 FRANCE = [{"role": "user", "content": "What is the capital of France?"}]
 ANSWER = "The capital of France is Paris."
@@ -136,3 +140,32 @@ def test_a_template_that_knows_tools_gets_them_as_data():
         '{"name": "f", "description": "<',
         'end>", "parameters": {}} <tool_call><function=x> calm|assistant a=[1]|tool ok',
     )
+
+
+def test_an_agent_s_requests_extend_one_another():
+    """With a changing billing note, results out of order, a picture from a tool, and a template like Qwen3.5's."""
+    template = (
+        "{{ tools | length }}<tool_call>{% set ns = namespace(last_query_index=0) %}{% for m in messages %}"
+        "{% if m.role == 'user' %}{% set ns.last_query_index = loop.index0 %}{% endif %}{% endfor %}"
+        "{% for m in messages %}|{% if loop.index0 > ns.last_query_index %}<think>{% endif %}"
+        "{{ m.content }}{% endfor %}"
+    )
+    plan = described().plan(listed("Qwen3.5-9B", "Q4_K_M"), flags("-c 512"))
+    session = Session(None, plan, None, ModelInfo(template, "", "", (), False, False), None)
+    image = {
+        "type": "image",
+        "source": {"type": "base64", "data": base64.b64encode(picture("red").pictures[0]).decode()},
+    }
+    calls = [{"type": "tool_use", "id": name, "name": "f"} for name in "ab"]
+    results = [
+        {"type": "tool_result", "tool_use_id": name, "content": said} for name, said in (("b", [image]), ("a", "A"))
+    ]
+    loop = [*FRANCE, {"role": "assistant", "content": calls}, {"role": "user", "content": results}]
+
+    def prompt(messages):
+        system = [{"type": "text", "text": f"x-anthropic-billing-header: cc_version=2; cch={len(messages)};"}]
+        query = TokenCount(system=system, messages=messages, tools=[{"name": "f", "input_schema": {}}])
+        return "".join(chunk for chunk in exchange._prompt(session, query.to_ask()).chunks if isinstance(chunk, str))
+
+    assert "|<think>A|<think>[Images from" in prompt(loop)
+    assert prompt([*loop, {"role": "assistant", "content": "Done"}, *FRANCE]).startswith(prompt(loop))

@@ -113,7 +113,7 @@ def test_a_full_disk_is_reported_and_nothing_is_lost(monkeypatch):
 @pytest.mark.parametrize("fault", ["garbage", "one page", "foreign", "newer"])
 def test_an_unusable_store_is_reported_and_left_alone(fault):
     with Archive() as archive:
-        say(archive, Conversation(), *["word " * 200] * 40)
+        stored = say(archive, Conversation(), *["word " * 200] * 40)
     path = store.DATABASE.path
     if fault in ("garbage", "one page"):
         raw = path.read_bytes()
@@ -127,6 +127,9 @@ def test_an_unusable_store_is_reported_and_left_alone(fault):
         assert titles(archive) == ["Meanwhile"]
         assert ("newer Ridgeline" if fault == "newer" else "is damaged") in archive.trouble.message
         assert path.read_bytes() == before
+        assert archive.open(conversation.chat.id)[0] == conversation
+        with pytest.raises(StoreError):
+            archive.open(stored.chat.id)
         assert archive.start_afresh().read_bytes() == before
     assert reopened(conversation)[0] == conversation
 

@@ -6,6 +6,7 @@ from core.chat.tools import Tool, ToolCall
 PROPERTIES = {
     "path": {"type": "string"},
     "count": {"type": "integer"},
+    "any": {"type": ["string", "array"]},
     "all": {"type": "boolean"},
     "tags": {"$ref": "#/$defs/tags"},
     "note": {"anyOf": [{"type": "string"}, {"type": "null"}]},
@@ -19,6 +20,7 @@ def xml(name, **arguments):
     return f"<tool_call>\n<function={name}>\n{parameters}</function>\n</tool_call>"
 
 
+BROKEN = xml("read", path="a").replace("</parameter>", "")
 CASES = {
     "typed by schema": (
         False,
@@ -52,7 +54,17 @@ CASES = {
         ("So:", "", [ToolCall("read", {"path": "a", "count": 1})]),
     ),
     "no closing tag": (False, xml("now").removesuffix("</tool_call>"), ("", "", [NOW])),
-    "undeclared": (False, f"A {xml('other')} B {xml('now')}", ("", f"A {xml('other')} B", [NOW])),
+    "undeclared": (False, f"A {xml('other')} B {xml('now')}", ("", "A B", [ToolCall("other", {}), NOW])),
+    "a broken call beside a good one": (
+        False,
+        f"{BROKEN}\n{xml('read', path='b')}",
+        ("", BROKEN, [ToolCall("read", {"path": "b"})]),
+    ),
+    "a union": (
+        False,
+        xml("read", any='["a"]', path="[1]"),
+        ("", "", [ToolCall("read", {"any": ["a"], "path": "[1]"})]),
+    ),
     "cut short": (False, "A <tool_call>\n<function=now", ("", "A <tool_call>\n<function=now", [])),
     "plain": (False, "a < b, <tool_call> is a tag <tool", ("", "a < b, <tool_call> is a tag <tool", [])),
 }

@@ -1,8 +1,10 @@
 """A random model, held to a grammar by the real engine, writes whatever the grammar allows."""
 
+import ctypes
 import json
 import re
 
+import llama_cpp
 import pytest
 
 from core.chat import grammar, tools
@@ -16,6 +18,11 @@ from core.settings import Sampling, Settings
 
 SHORT = {"type": "string", "maxLength": 3}
 TREE = {"properties": {"a": SHORT, "next": {"$ref": "#"}, "z": {"type": "null"}}, "required": ["z"]}
+
+
+@pytest.fixture(scope="module")
+def stock_model(random_model):
+    return llama_cpp.Llama(str(random_model("tiny-llama")), vocab_only=True, verbose=False)
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +65,41 @@ def test_what_is_written_fits_its_schema(written, schema, holds):
     values = list(map(json.loads, written(grammar.for_schema(schema))))
     assert len(set(map(repr, values))) > 1
     assert all(map(holds, values))
+
+
+@pytest.mark.parametrize(
+    ("schema", "text", "is_allowed"),
+    [
+        ({"type": "number", "minimum": 0}, "19.99", True),
+        ({"type": "number", "minimum": 0}, "0.0", True),
+        ({"type": "number", "exclusiveMinimum": 0, "maximum": 0.0005}, "0.0006", False),
+        ({"type": "string", "pattern": "^https://"}, '"https://a"', True),
+        ({"type": "string", "pattern": "^https://"}, '"http://a"', False),
+        ({"type": "string", "pattern": "^(?!a)"}, '"b"', True),
+        ({"type": "string"}, '"a\nb"', False),
+        (None, "<</path> <<<<<<< </param>\n<", True),
+        (None, "a<</parameter>b", False),
+    ],
+)
+def test_what_a_grammar_allows(stock_model, schema, text, is_allowed):
+    rules = schema and grammar.for_schema(schema)
+    if not schema:
+        rules = tools.forcing_grammar(
+            [Tool("f", "", {"properties": {"a": {"type": "string"}}})], "xml", allows_several=False
+        )
+        text = f"<tool_call>\n<function=f>\n<parameter=a>\n{text}\n</parameter>\n</function>\n</tool_call>"
+    sampler = llama_cpp.llama_sampler_init_grammar(
+        llama_cpp.llama_model_get_vocab(stock_model.model), rules.encode(), b"root"
+    )
+
+    def takes(token):
+        candidate = llama_cpp.llama_token_data(token, 0, 0)
+        llama_cpp.llama_sampler_apply(
+            sampler, llama_cpp.llama_token_data_array(ctypes.pointer(candidate), 1, -1, False)
+        )
+        return candidate.logit == 0 and not llama_cpp.llama_sampler_accept(sampler, token)
+
+    assert all(map(takes, [*stock_model.tokenize(text.encode(), add_bos=False), stock_model.token_eos()])) == is_allowed
 
 
 def test_digit_classes_match_exactly_their_range():

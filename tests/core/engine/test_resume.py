@@ -12,8 +12,9 @@ import pytest
 
 from core.chat.message import Message
 from core.chat.prompt import PromptBuilder
-from core.engine.protocol import Cancel, CountTokens, Done, Generate, LoadModel, OpenContext, Shelf, Streamed
+from core.engine.protocol import CountTokens, Done, Generate, LoadModel, OpenContext, Shelf, Streamed
 from core.engine.worker import request
+from core.engine.worker.cancellation import Cancellation
 from core.engine.worker.dispatch import Dispatcher
 from core.errors import RidgelineError
 from core.settings import Sampling, Settings
@@ -26,8 +27,8 @@ STORY = "A ridge ran along the sky, and we walked it all day. "
 
 class Worker:
     def __init__(self, path, projector, **changes):
-        self.cancelled, self.answers = set(), []
-        self.dispatcher = Dispatcher(lambda answer: self.answers.append(answer[1]), self.cancelled)
+        self.answers = []
+        self.dispatcher = Dispatcher(lambda answer: self.answers.append(answer[1]))
         self.prompts = PromptBuilder(self.run(LoadModel(path, projector, SETTINGS)))
         self.reopen(**changes)
 
@@ -37,13 +38,12 @@ class Worker:
         self.run(OpenContext(replace(SETTINGS, **changes)))
 
     def run(self, command, stop_at=None):
-        self.dispatcher.handle(0, command, time.perf_counter())
+        self.dispatcher.handle(0, command, time.perf_counter(), cancellation := Cancellation())
         while self.dispatcher.is_generating:
             last = self.answers[-1]
             if stop_at and isinstance(last, Streamed) and last.usage.read_tokens >= stop_at:
-                self.cancelled.add(0)  # Seen from inside the decode, which is aborted.
+                cancellation.cancel()  # Seen from inside the decode, which is aborted.
             self.dispatcher.step()
-        self.dispatcher.handle(0, Cancel(), 0)
         if isinstance(self.answers[-1], RidgelineError):
             raise self.answers[-1]
         assert isinstance(self.answers[-1], Done)

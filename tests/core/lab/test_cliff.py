@@ -1,10 +1,12 @@
 """The search, on simulated devices."""
 
+import itertools
 import random
 
 import numpy as np
 import pytest
 
+from core.errors import RidgelineError
 from core.jobs import TICK, finish
 from core.lab.cliff import Cliff, CliffSearch, sweep_sizes
 
@@ -31,7 +33,10 @@ def search(curve, seed=None):
         return curve(size) * noise.gauss(1, 0.1) * stray
 
     searching = CliffSearch(measure)
-    return finish(searching.run(SIZES)), len(searching.speeds)
+    try:
+        return finish(searching.run(SIZES)), len(searching.speeds)
+    except RidgelineError:
+        return "inconclusive", len(searching.speeds)
 
 
 @pytest.mark.parametrize(
@@ -56,6 +61,11 @@ def test_it_is_exact_in_twenty_sizes(slow_share):
 def test_it_finds_no_cliff_on_a_flat_or_gently_falling_curve(fall):
     false = sum(search(lambda size: 100 * (1 - fall * size / 262_144), seed)[0] is not None for seed in range(RUNS))
     assert false < 0.01 * RUNS
+
+
+def test_a_computer_that_slows_down_meanwhile_gives_no_answer():
+    speeds = itertools.chain([100] * 7, itertools.repeat(20))
+    assert search(lambda size: next(speeds))[0] == "inconclusive"
 
 
 def test_a_fall_over_a_few_thousand_tokens_is_a_cliff():

@@ -70,7 +70,7 @@ def test_a_worker_that_is_slow_past_some_memory_and_the_plans_that_follow(rig):
     )
 
     rig.plan = held
-    assert run(rig, 196_608, 196_608)["cliff"] is None
+    assert run(rig, safe, 196_608)["cliff"] is None
     assert finish(computer.planner_here(WISHES)).plan(file, Wishes(200_000)).settings.ctx_size == 200_000
 
 

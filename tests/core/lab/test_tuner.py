@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -74,6 +75,20 @@ def test_tuned_settings_yield_to_flags_and_to_another_context():
     planner = Planner(plain.machine, findings=Findings({(file.model, file.size_bytes, Tuning): tuning}))
     chosen = [planner.plan(file, wishes).settings for wishes in (Wishes(), flags("-t 5"), Wishes(8192))]
     assert [(each.threads, each.n_cpu_moe == 39) for each in chosen] == [(3, True), (5, True), (3, False)]
+
+
+def test_tuned_settings_never_cost_the_cache_its_precision():
+    file, plain = listed("Qwen3.5-35B-A3B", "3.40 bpw"), described(("RTX 4080", 16))
+    planner = Planner(
+        plain.machine,
+        findings=Findings({(file.model, file.size_bytes, Tuning): Tuning(4096, "gpu", {"ubatch_size": 2048})}),
+    )
+    pairs = [
+        [each.plan(file, Wishes(size, vision=False)).settings for each in (plain, planner)]
+        for size in range(4096, 65_536, 2048)
+    ]
+    assert all(replace(tuned, ubatch_size=512) == usual for usual, tuned in pairs)
+    assert {tuned.ubatch_size for _, tuned in pairs} == {512, 2048}
 
 
 def test_on_the_real_engine_it_cures_too_many_threads(random_model, monkeypatch):
