@@ -12,8 +12,8 @@ from pathlib import Path
 
 from benchmarks.report import report, scratch_home
 
-TOKENS = 160
-ROUNDS = 25
+TOKENS = 64
+ROUNDS = 11
 QUESTION = "Tell me about ridges."
 
 

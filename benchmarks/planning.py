@@ -31,7 +31,12 @@ def main() -> None:
         report(f"Replanning {len(family.files)} files, {title}", 1000 * elapsed_s, "ms", at_most=50)
     with scratch_home() as folder:
         path = random_models.write(folder / "shape.gguf", "35b-a3b", hollow=True)
-        report("Reading a header with 248,320 tokens", median_s(lambda: header.read_file(path), 9), "s", at_most=0.5)
+
+        def read_afresh() -> None:
+            path.touch()  # An unchanged file's header is remembered.
+            header.read_file(path)
+
+        report("Reading a header with 248,320 tokens", median_s(read_afresh, 9), "s", at_most=0.5)
 
 
 if __name__ == "__main__":

@@ -29,6 +29,8 @@ COLLAPSE = 0.8
 _FIGURES = {"generation": ["generation"], "prompt": ["prompt"], "either": ["generation", "prompt"]}
 TIMING_S = 1.5
 _PROMPT_SHARE_OF_BUDGET = 0.015
+_GRACE_SHARE = 0.1
+"""Of the budget: how far a duel that is being won may run over."""
 
 
 class Speeds(NamedTuple):
@@ -105,6 +107,7 @@ class Search:
             with suppress(EngineError):
                 last = yield from self._duel(start, best, aim)
                 wins = [last] * last.is_won(aim)
+                yield _point("all that was kept", last.challenger, "confirmed" if wins else "did not hold")
         # With no time to confirm them together, each win stands on the one before, and the first on the start.
         if wins:
             return Outcome(best, _medians(wins[0].defender), _medians(wins[-1].challenger), candidate is None)
@@ -125,7 +128,7 @@ class Search:
                 :: -1 if number % 2 else 1
             ]:
                 speeds.append((yield from self._timed(settings)))
-            if not duel.is_winnable(aim) or self._left_s < 0:
+            if not duel.is_winnable(aim) or self._left_s < -_GRACE_SHARE * self._budget_s:
                 break
         return duel
 
@@ -214,7 +217,7 @@ def _summary(start: Plan, outcome: Outcome, changes: dict[str, Any]) -> Summary:
             f"and prompts from {was[1]} to {now[1]}. This file loads that way from now on."
         )
     else:
-        verdict = f"Nothing beat the settings as they are: {was[0]} tok/s, and {was[1]} for prompts."
+        verdict = f"Nothing reliably beat the settings as they are: {was[0]} tok/s, and {was[1]} for prompts."
     verdict += "" if outcome.is_exhausted else " Time ran out before everything was tried."
     return {
         "verdict": verdict,

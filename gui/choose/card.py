@@ -125,4 +125,4 @@ def _facts(plan: Plan) -> str:
         setup.append("projector on CPU")
     room = f" Room for {plan.max_context:,} tokens of context." if plan.max_context else ""
     prompt_speed = speed_text(float(f"{plan.speed.prompt_tokens_per_s:.2g}"))
-    return f"{', '.join(setup)}.{room} Reads prompts at roughly {prompt_speed} tok/s."
+    return f"{', '.join(setup)}.{room} Reads prompts at roughly {prompt_speed} tokens a second."

@@ -74,7 +74,7 @@ class LabPlot(StillPlot):
         )
 
     def add_label(self, text: str, x: float, y: float, *, is_above: bool = True) -> None:
-        label = pg.TextItem(text, color=colors().muted, anchor=(0.5, 1.15 if is_above else -0.15))
+        label = pg.TextItem(text, color=colors().muted, anchor=(0, 1) if is_above else (0.5, -0.15))
         label.setFont(self.small_font)
         label.setPos(x, y)
         self.addItem(label, ignoreBounds=True)
