@@ -24,7 +24,7 @@ def decode(raw: bytes) -> tuple[str, str] | None:
     if not encoding:
         return None
     text = raw.decode(encoding, "replace")
-    if len(_BINARY.findall(text, 0, _SAMPLE_BYTES)) > min(len(text), _SAMPLE_BYTES) // 100:
+    if len(_BINARY.findall(text, 0, _SAMPLE_BYTES)) > 1 + min(len(text), _SAMPLE_BYTES) // 100:
         return None
     return re.sub(r"\r\n?", "\n", text).replace("\0", ""), encoding.removesuffix("-sig")
 
