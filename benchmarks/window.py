@@ -112,6 +112,7 @@ def main() -> None:
         window.show()
         window.show_page(window.chat)
         gc.disable()  # As in the app.
+        run_until(lambda: window.choose.choice.found)  # The launch is not over until the hardware is known.
         paths = [random_models.write(folder / f"{name}.gguf", name) for name in ("tiny-moe", "tiny-llama")]
         load(window, paths[0])
         session = window.host.session

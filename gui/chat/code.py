@@ -2,10 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
 
 from pygments.lexer import Lexer
-from PySide6.QtCore import QTimer
 from PySide6.QtGui import QFont, QTextCursor
 from PySide6.QtWidgets import QFrame, QPlainTextEdit
 
@@ -20,7 +18,6 @@ from gui.shared.widgets import ElidedLabel, column, row
 
 MOST_LINES_SHOWN = 28
 MOST_LINES_COLOURED = 20_000
-_FIRST_COLOURING_DELAY_MS = 300
 _LINES_A_STEP = 100
 _LINES_REREAD = 12
 """While code streams in, new lines are coloured with only this much before them. All are done again at the end."""
@@ -54,9 +51,7 @@ class CodeBlock(QFrame):
         self.setLayout(column(heading, self.view, spacing=0))
         theme().changed.connect(self._repaint)
         if language:
-            # Importing Pygments holds the interpreter, so the first time the text goes on screen before it.
-            delay_ms = 0 if highlighting.lexer_for.cache_info().currsize else _FIRST_COLOURING_DELAY_MS
-            QTimer.singleShot(delay_ms, self, self._find_lexer)
+            Task(wait_for(lambda: highlighting.lexer_for(language))).done.connect(self._use_lexer)
 
     def show_code(self, code: str, *, is_whole: bool) -> None:
         self._lines = _LINE.findall(code.replace("\r", ""))
@@ -86,9 +81,6 @@ class CodeBlock(QFrame):
             for done in highlighting.paint(document, self._lexer, lines, max(first - _LINES_REREAD, 0), first):
                 self._painted = max(done, first)
                 yield
-
-    def _find_lexer(self) -> None:
-        Task(wait_for(partial(highlighting.lexer_for, self.language))).done.connect(self._use_lexer)
 
     def _use_lexer(self, lexer: Lexer | None) -> None:
         self._lexer = lexer

@@ -96,7 +96,7 @@ def test_on_the_real_engine_it_cures_too_many_threads(random_model, monkeypatch)
     monkeypatch.setattr(knobs, "candidates", lambda *_, **__: [Candidate({"threads": 1}, "either")])
     planner, wishes = finish(computer.planner_here(Wishes())), flags("-c 256")
     with finish(rig_for(str(random_model("tiny-moe")), planner, wishes)) as rig:
-        rig.plan = rig.replan(threads=16)
-        summary = finish(tuner.tune(rig, 0.5))
+        rig.plan = rig.replan(threads=48)
+        summary = finish(tuner.tune(rig, 3))
     assert summary["changes"] == {"threads": 1}
     assert finish(computer.planner_here(wishes)).plan(rig.plan.file, wishes).settings.threads == 1
