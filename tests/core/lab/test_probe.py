@@ -1,6 +1,7 @@
 """The probe on the real engine, with faults that it is not told of."""
 
 import sys
+from contextlib import suppress
 from dataclasses import replace
 
 import psutil
@@ -95,7 +96,9 @@ def test_a_crash_or_a_hang_is_a_result(rig, monkeypatch, fault, cause):
     def open_with_a_fault(settings, open_really=rig.open):
         engine = yield from open_really(settings)
         if settings.ctx_size > 1024:
-            getattr(psutil.Process(engine.pid), fault)()
+            # A measurement opens the engine twice, and the first kill may not have been noticed yet.
+            with suppress(psutil.NoSuchProcess):
+                getattr(psutil.Process(engine.pid), fault)()
         return engine
 
     monkeypatch.setattr(rigs, "LEAST_PATIENCE_S", 1)
