@@ -85,6 +85,11 @@ def connect_to_parent(on_message: Callable[[Any], None]) -> Callable[[object], N
     os.dup2(2, 1)
     # Ctrl+C reaches the whole terminal; what it means is the parent's decision.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform == "win32":
+        import msvcrt
+
+        # Otherwise a crash waits for someone to close a dialog.
+        msvcrt.SetErrorMode(msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOGPFAULTERRORBOX)
 
     def listen() -> None:
         for message in _read(incoming):

@@ -47,6 +47,10 @@ class EngineError(RidgelineError):
     """The engine failed a request, or its process ended."""
 
 
+class EngineCrashError(EngineError):
+    """Its process ended, and its log does not say why."""
+
+
 def explain(error: Exception) -> RidgelineError:
     """Any exception, as one that can be shown."""
     if isinstance(error, RidgelineError):

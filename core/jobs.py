@@ -80,8 +80,8 @@ def finish(job: Job[T], on_event: Callable[[Event], None] = lambda event: None) 
             on_event(event)
 
 
-def transformed(job: Job[T], change: Callable[[Event], Event]) -> Job[T]:
-    """The same job, with each event put through `change`."""
+def relayed(job: Job[T], replacements: Callable[[Event], Iterable[Event]]) -> Job[T]:
+    """The same job, with any number of events in place of each of its own."""
     with closing(job):
         while True:
             try:
@@ -89,7 +89,11 @@ def transformed(job: Job[T], change: Callable[[Event], Event]) -> Job[T]:
             except StopIteration as stop:
                 result: T = stop.value
                 return result
-            yield change(event)
+            yield from replacements(event)
+
+
+def transformed(job: Job[T], change: Callable[[Event], Event]) -> Job[T]:
+    return relayed(job, lambda event: [change(event)])
 
 
 def quietly(job: Job[T]) -> Job[T]:

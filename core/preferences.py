@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from core import paths
+from core.engine import backends
 from core.errors import RidgelineError
 from core.store import Store
 
 HUGGING_FACE = "https://huggingface.co"
+BACKEND_VARIABLE = "RIDGELINE_BACKEND"
 MAX_HEADROOM_MIB = 1_048_576
 
 
@@ -22,6 +24,7 @@ class Preferences:
     searches_other_apps: bool = True
     mirror: str = ""
     theme: Literal["system", "light", "dark"] = "system"
+    backend: Literal["auto", "cuda", "vulkan", "cpu"] = "auto"
     unused_gpus: list[str] = field(default_factory=list)
     vram_headroom_mib: int | None = None
     """None for the operating system's usual."""
@@ -58,6 +61,14 @@ def usual_models_folder() -> Path:
 
 def models_folder() -> Path:
     return Path(PREFERENCES.read().models_folder or usual_models_folder())
+
+
+def backend() -> str:
+    choices = ("auto", *backends.CHOOSABLE, "cpu")
+    chosen = os.environ.get(BACKEND_VARIABLE, "").strip().lower() or PREFERENCES.read().backend
+    if chosen not in choices:
+        raise RidgelineError(f"{BACKEND_VARIABLE} must be one of {', '.join(choices)}, not {chosen!r}.")
+    return chosen
 
 
 def endpoint() -> str:

@@ -21,6 +21,7 @@ from gui.shared.theme import FONT_PIXELS, theme
 
 def prepare(application: QApplication, theme_name: str = "system") -> None:
     application.setApplicationName("Ridgeline")
+    application.setDesktopFileName("ridgeline")  # How Wayland finds the icon.
     application.setApplicationVersion(__version__)
     application.setWindowIcon(icons.application_icon())
     application.setStyle("Fusion")

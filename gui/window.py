@@ -8,8 +8,10 @@ from PySide6.QtCore import QMimeData, QSize, Qt
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QKeySequence, QShortcut
 from PySide6.QtWidgets import QLabel, QMainWindow, QStackedWidget, QToolButton, QWidget
 
+from core.engine.supervisor import Engine
 from core.errors import RidgelineError
 from core.hardware import sensors
+from core.hardware.machine import Gpu
 from gui.chat.page import ChatPage
 from gui.choose.page import ChoosePage
 from gui.lab.page import LabPage
@@ -105,7 +107,7 @@ class MainWindow(QMainWindow):
         self.setAcceptDrops(True)
         self.host.changed.connect(self._refresh_choice)
         self.host.changed.connect(self._load_waiting, Qt.ConnectionType.QueuedConnection)
-        self._sensors = Task(sensors.watch())
+        self._sensors = Task(sensors.watch(self._gpus_and_engine))
         self._sensors.progressed.connect(self._show_reading)
         self._sensors.failed.connect(self.report)
         self.show_page(self.choose)
@@ -175,6 +177,10 @@ class MainWindow(QMainWindow):
     def _refresh_choice(self) -> None:
         if self.choose.isVisible():
             self.choose.choice.refresh()
+
+    def _gpus_and_engine(self) -> tuple[Sequence[Gpu], Engine | None]:
+        here, session = self.choose.choice.here, self.host.session
+        return here.machine.gpus if here else (), session.engine if session else None
 
     def _show_reading(self, reading: sensors.Reading) -> None:
         self.gauges.show_reading(reading)

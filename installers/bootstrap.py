@@ -12,18 +12,21 @@ from pathlib import Path
 
 from installers import engine, system_packages
 from installers.console import SetupError, run_quietly, say
+from installers.places import CONSTRAINTS, ROOT
 
-ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = PROGRAMS / ("python.exe" if os.name == "nt" else "python")
-CONSTRAINTS = ROOT / "installers" / "constraints.txt"
 LINTERS = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["mypy", "--platform=win32"], ["lint-imports"]]
 
 
 def main(arguments: list[str]) -> int:
     task = arguments[0] if arguments else "window"
     try:
+        if task == "release":
+            from installers.release import command
+
+            return command.main(arguments[1:])
         if task == "test" or (task == "window" and system_packages.has_screen()):
             system_packages.ensure_qt_libraries(on_screen=task == "window")
         _ensure_environment(with_dev_tools=task in ("test", "lint"))

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from installers import system_packages
 from installers.console import SetupError, say
+from installers.places import cache_folder
 
 RECIPE = Path(__file__).with_name("engine.cmake")
 BACKEND_VARIABLE = "RIDGELINE_BACKEND"
@@ -40,7 +41,7 @@ def wheel(pip: Sequence[str | Path], requirement: str) -> Path:
 
 
 def _choose_backend() -> str:
-    if wanted := os.environ.get(BACKEND_VARIABLE):
+    if (wanted := os.environ.get(BACKEND_VARIABLE) or "auto") != "auto":
         if wanted not in BACKEND_OPTIONS:
             raise SetupError(f"{BACKEND_VARIABLE} must be one of {', '.join(BACKEND_OPTIONS)}, not {wanted!r}.")
         return wanted
@@ -82,8 +83,7 @@ def _digest(extra: object) -> str:
 
 
 def _cached_or_built(pip: Sequence[str | Path], requirement: str, backend: str) -> Path:
-    base = os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME") or Path.home() / ".cache"
-    folder = Path(base) / "ridgeline" / "engines" / f"{backend}-{_digest(requirement)}"
+    folder = cache_folder() / "engines" / f"{backend}-{_digest(requirement)}"
     if not any(folder.glob("*.whl")):
         system_packages.ensure_compiler()
         folder.mkdir(parents=True, exist_ok=True)

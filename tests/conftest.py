@@ -19,7 +19,6 @@ from core.models.names import HubPath
 from core.models.starter.install import SOURCE_FILES
 from tests.support import random_models
 from tests.support.hub import LoopbackHub
-from tests.support.library import private_home
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
 # Two engines share the cores here, and threads that spin while they wait would starve each other.
@@ -31,12 +30,23 @@ SOURCES_FOLDER = platformdirs.user_cache_path("ridgeline", appauthor=False) / "t
 REAL_ENVIRONMENT = dict(os.environ)
 
 
+@pytest.fixture
+def user_home(tmp_path, monkeypatch):
+    """A home folder without the real user's apps."""
+    folder = tmp_path / "home of 李"
+    folder.mkdir()
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(folder))
+    for name in ("XDG_CACHE_HOME", "XDG_DATA_HOME", "HF_HUB_CACHE", "HF_HOME", "LLAMA_CACHE", "OLLAMA_MODELS"):
+        monkeypatch.delenv(name, raising=False)
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
+def home(tmp_path, monkeypatch, user_home):
     """Each test has a data folder of its own, with an awkward name, and is offline until it asks for `hub`."""
     folder = tmp_path / "李 小 明"
     monkeypatch.setenv("RIDGELINE_HOME", str(folder))
-    private_home(tmp_path, monkeypatch)
     monkeypatch.setenv("HF_TOKEN", "test-token")
     monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
     with socket.socket() as deaf:

@@ -152,10 +152,7 @@ def _with_one_system_message(messages: Sequence[Message]) -> list[Message]:
         if message.role == "system":
             message = Message("user", f"[System]\n{message.text}")
         if message.role == "user" and merged and merged[-1].role == "user":
-            last = merged.pop()
-            message = Message(
-                "user", f"{last.text}\n\n{message.text}", attachments=last.attachments + message.attachments
-            )
+            message = merged.pop().followed_by(message)
         merged.append(message)
     return merged
 

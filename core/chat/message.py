@@ -1,6 +1,6 @@
 import time
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from core.engine.protocol import Ending, Usage
@@ -44,3 +44,7 @@ class Message:
     @property
     def is_empty(self) -> bool:
         return not (self.text or self.reasoning or self.attachments)
+
+    def followed_by(self, other: "Message") -> "Message":
+        """Two turns of one role as one, for templates that want the roles to alternate."""
+        return replace(self, text=f"{self.text}\n\n{other.text}", attachments=self.attachments + other.attachments)

@@ -167,10 +167,7 @@ def _in_plain_words(messages: Sequence[Message], tools: Sequence[Tool]) -> list[
         elif message.role == "tool":
             message = replace(message, role="user", text=f"<tool_response>\n{message.text}\n</tool_response>")
         if tools and plain[-1].role == message.role:
-            last = plain.pop()
-            message = replace(
-                last, text=f"{last.text}\n\n{message.text}", attachments=last.attachments + message.attachments
-            )
+            message = plain.pop().followed_by(message)
         plain.append(message)
     return plain
 

@@ -8,6 +8,7 @@ from core.cli import flags
 def detect(as_json: bool) -> None:
     """Describe this computer."""
     from core.cli import output
+    from core.engine import backends
     from core.hardware import detection, machine_file
     from core.hardware.machine import Gpu
     from core.units import memory_text
@@ -31,6 +32,7 @@ def detect(as_json: bool) -> None:
         ("RAM", memory(machine.ram_bytes, machine.ram_free_bytes) + bandwidth),
         ("Disk", f"{memory_text(machine.disk_free_bytes or 0)} free for models"),
         *([("GPU", gpu_line(gpu)) for gpu in machine.gpus] or [("GPU", "none; models run on the CPU")]),
+        ("Backend", backends.title(machine.backend)),
     ]
     for label, text in rows:
         output.show(f"{label:<9}{text}")

@@ -134,6 +134,8 @@ class Command(Generic[Result]):
 @dataclass(frozen=True)
 class ListDevices(Command[list[Device]]):
     rpc_servers: tuple[str, ...] = ()
+    backend: str | None = None
+    """To load first. Other commands load the backends of the devices that they name."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import psutil
 
 from core.child import Child, Exit
 from core.engine.protocol import Cancel, Command, Done, Result
-from core.errors import EngineError, RidgelineError
+from core.errors import EngineCrashError, EngineError, RidgelineError
 from core.jobs import TICK, TICK_S, Job
 
 _ENVIRONMENT = {
@@ -131,5 +131,5 @@ def explain_exit(ending: Exit) -> EngineError:
     elif "no module named" in log or "shared library" in log:
         reason = "The engine is not installed properly. Install Ridgeline again."
     else:
-        reason = f"The engine crashed (exit status {ending.status})."
+        return EngineCrashError(f"The engine crashed (exit status {ending.status}).", ending.log)
     return EngineError(reason, ending.log)

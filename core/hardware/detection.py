@@ -1,34 +1,31 @@
 """Describes this computer. Whatever goes wrong with a GPU becomes a warning."""
 
-import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 
-from core.engine.protocol import Device, ListDevices
+from core import preferences
+from core.engine import backends
+from core.engine.protocol import Device
 from core.engine.supervisor import Engine
 from core.errors import EngineError
-from core.hardware import bandwidth, host, links, tables
-from core.hardware.drivers.reader import TIMEOUT_S, GpuReader
+from core.hardware import bandwidth, engine_devices, host, links, tables
+from core.hardware.drivers.reader import GpuReader
 from core.hardware.drivers.report import VENDOR_NAMES, Report
-from core.hardware.machine import DEVICE_PREFIXES, Gpu, Machine
-from core.jobs import Event, finish
+from core.hardware.machine import Gpu, Machine
 from core.units import GIB
 
-ENGINE_TIMEOUT_S = 3 * TIMEOUT_S
-"""Longer than a driver's: the engine also loads its libraries and starts CUDA."""
 LARGEST_CARVE_OUT_BYTES = 2 * GIB
 
 
 def detect(rpc_servers: Sequence[str] = (), running: Engine | None = None) -> Machine:
-    """An engine that is running is asked in place of a new one: an RPC server takes one client at a time."""
     round_trips_s = {address: links.round_trip_s(address) for address in rpc_servers}
     with ThreadPoolExecutor(1) as pool, GpuReader() as reader:
-        listing = pool.submit(_engine_devices, rpc_servers, running)
+        listing = pool.submit(engine_devices.find, rpc_servers, running)
         drivers = reader.read()
     try:
-        found = combine(drivers, listing.result())
+        devices, warnings = listing.result()
+        found = combine(replace(drivers, warnings=(*drivers.warnings, *warnings)), devices)
     except EngineError as error:
         if rpc_servers:
             raise
@@ -61,13 +58,10 @@ def combine(drivers: Report, devices: Iterable[Device]) -> Report:
         gpus.append(_with_device(gpu, device) if device else classify(gpu))
     gpus += [_with_device(Gpu(device.description), device) for device in unclaimed]
 
-    has_usable = any(gpu.backend for gpu in gpus)
+    used = {gpu.backend for gpu in gpus} - {None}
     for gpu in gpus:
-        if not gpu.backend and not (gpu.is_unified and has_usable):
-            warnings.append(
-                f"The engine cannot use the {gpu.short_name}. It needs that GPU's driver, "
-                "and a build with CUDA or Vulkan (see docs/install.md)."
-            )
+        if not gpu.backend and not (gpu.is_unified and used) and preferences.backend() != "cpu":
+            warnings.append(f"The engine cannot use the {gpu.short_name}. {_remedy(is_on_cuda='cuda' in used)}")
         if gpu.is_unified and gpu.backend:
             warnings.append(f"The {gpu.short_name} shares the computer's RAM, so its memory is counted there.")
         elif not gpu.is_unified and gpu.vram_bytes is None:
@@ -84,6 +78,14 @@ def classify(gpu: Gpu, is_integrated: bool | None = None) -> Gpu:
     return replace(gpu, is_unified=True, vram_bytes=None, free_bytes=None) if is_integrated else gpu
 
 
+def _remedy(*, is_on_cuda: bool) -> str:
+    if "vulkan" not in backends.installed():
+        return "It needs that GPU's driver, and a build with CUDA or Vulkan (see docs/install.md)."
+    if is_on_cuda:
+        return "Choose the Vulkan backend in Settings to use it."
+    return "Install or update that GPU's driver, with its Vulkan support."
+
+
 def _is_same(gpu: Gpu, device: Device) -> bool:
     if gpu.bus_id and device.bus_id:
         return gpu.bus_id.lower() == device.bus_id.lower()
@@ -92,7 +94,7 @@ def _is_same(gpu: Gpu, device: Device) -> bool:
 
 
 def _with_device(gpu: Gpu, device: Device) -> Gpu:
-    backend = next((name for name, prefix in DEVICE_PREFIXES.items() if device.name.startswith(prefix)), "vulkan")
+    backend = backends.of_device(device.name) or "vulkan"
     if gpu.name in VENDOR_NAMES.values():
         gpu = replace(gpu, name=device.description)
     if gpu.vram_bytes is None and device.total_bytes:
@@ -101,21 +103,3 @@ def _with_device(gpu: Gpu, device: Device) -> Gpu:
     return classify(
         replace(gpu, backend=backend, device=device.name), spec.is_unified if spec else device.is_integrated
     )
-
-
-def _engine_devices(rpc_servers: Sequence[str], running: Engine | None) -> list[Device]:
-    deadline_s = time.monotonic() + ENGINE_TIMEOUT_S
-
-    def check_time(_: Event) -> None:
-        if time.monotonic() > deadline_s:
-            raise EngineError(f"The engine did not list its devices within {ENGINE_TIMEOUT_S} s. A reboot may help.")
-
-    def ask(engine: Engine) -> list[Device]:
-        devices = finish(engine.request(ListDevices(tuple(rpc_servers))), check_time)
-        return [each for each in devices if not each.name.startswith("RPC") or each.description in rpc_servers]
-
-    if running:
-        with suppress(EngineError):  # It has just ended.
-            return ask(running)
-    with Engine() as engine:
-        return ask(engine)

@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from core.engine import backends
 from core.units import GIB
-
-DEVICE_PREFIXES = {"cuda": "CUDA", "vulkan": "Vulkan", "rocm": "ROCm", "metal": "MTL", "sycl": "SYCL", "rpc": "RPC"}
-"""The engine's backends, and how it names their devices."""
 
 
 @dataclass(frozen=True)
@@ -69,10 +67,15 @@ class Machine:
     """By device: the most that a probe found safe for the file being planned."""
 
     @property
+    def backend(self) -> str:
+        """What drives its own GPUs."""
+        return next((gpu.backend for gpu in self.gpus if gpu.backend and gpu.backend != "rpc"), "cpu")
+
+    @property
     def summary(self) -> str:
         gpus = [
             (f"{gpu.short_name} · {gpu.vram_bytes / GIB:.0f} GiB" if gpu.vram_bytes else gpu.short_name)
-            + " (off)" * gpu.is_switched_off
+            + (" (off)" if gpu.is_switched_off else f" · {backends.title(gpu.backend)}" if gpu.backend else "")
             for gpu in self.gpus
         ]
         cores = f" · {self.cpu.cores} cores" if self.cpu.cores else ""
@@ -92,7 +95,9 @@ def with_device_names(gpus: Iterable[Gpu]) -> tuple[Gpu, ...]:
     named = []
     for gpu in gpus:
         if gpu.backend:
-            named.append(replace(gpu, device=gpu.device or f"{DEVICE_PREFIXES[gpu.backend]}{seen[gpu.backend]}"))
+            named.append(
+                replace(gpu, device=gpu.device or f"{backends.DEVICE_PREFIXES[gpu.backend]}{seen[gpu.backend]}")
+            )
             seen[gpu.backend] += 1
         else:
             named.append(gpu)

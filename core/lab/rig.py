@@ -10,7 +10,7 @@ from core.engine.protocol import Checkpoint, Command, Filler, Generate, LoadMode
 from core.engine.supervisor import Engine
 from core.errors import EngineError, RidgelineError
 from core.hardware import host
-from core.jobs import TICK, Job, T
+from core.jobs import TICK, Event, Job, T, transformed
 from core.models.library import LocalModel
 from core.planning.planner import Plan, Planner
 from core.planning.wishes import Wishes
@@ -131,27 +131,27 @@ class Rig(AbstractContextManager["Rig"]):
 
     def _guarded(self, job: Job[T], patience_s: float, *, relays: bool = False) -> Job[T]:
         heard_s = looked_s = time.monotonic()
-        with closing(job):
-            try:
-                while True:
-                    event, now_s = next(job), time.monotonic()
-                    if isinstance(event, Streamed) and event.usage.generated_tokens > 1:
-                        self._longest_silence_s = max(self._longest_silence_s or 0, now_s - heard_s)
-                    if event is not TICK:
-                        heard_s = now_s
-                    elif now_s - heard_s > patience_s:
-                        raise HangError(f"The engine hung: it said nothing for {patience_s:.0f} s.")
-                    if now_s - looked_s > 0.1:
-                        looked_s = now_s
-                        if host.read_ram()[1] < LEAST_FREE_RAM_BYTES:
-                            raise RamGuardError("The engine was stopped before the computer ran out of RAM.")
-                    yield event if relays else TICK
-            except StopIteration as stop:
-                result: T = stop.value
-                return result
-            except EngineError:
-                self.unload()  # After a failure its state is anyone's guess.
-                raise
+
+        def check(event: Event) -> Event:
+            nonlocal heard_s, looked_s
+            now_s = time.monotonic()
+            if isinstance(event, Streamed) and event.usage.generated_tokens > 1:
+                self._longest_silence_s = max(self._longest_silence_s or 0, now_s - heard_s)
+            if event is not TICK:
+                heard_s = now_s
+            elif now_s - heard_s > patience_s:
+                raise HangError(f"The engine hung: it said nothing for {patience_s:.0f} s.")
+            if now_s - looked_s > 0.1:
+                looked_s = now_s
+                if host.read_ram()[1] < LEAST_FREE_RAM_BYTES:
+                    raise RamGuardError("The engine was stopped before the computer ran out of RAM.")
+            return event if relays else TICK
+
+        try:
+            return (yield from transformed(job, check))
+        except EngineError:
+            self.unload()  # After a failure its state is anyone's guess.
+            raise
 
 
 def rig_for(model: str, planner: Planner, wishes: Wishes, *, anyway: bool = False) -> Job[Rig]:

@@ -1,12 +1,12 @@
 """Notices a reply that stays far slower than it should be, and says why and what would help."""
 
-from contextlib import closing
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from core.chat.reply import ReplySoFar
 from core.engine.protocol import Usage
 from core.hardware.drivers.reader import GpuReader
-from core.jobs import Event, Job, T
+from core.jobs import Event, Job, T, relayed
 from core.lab.vitals import Cause, Vitals, diagnose
 from core.options import Overrides
 from core.planning.planner import Plan
@@ -76,27 +76,26 @@ class Pace:
 
 def watched(session: Session, replying: Job[T]) -> Job[T]:
     """Passes a reply's events on, and adds at most one Slowdown."""
-    pace, before, has_spoken = Pace(session.plan), None, False
+    pace, has_spoken = Pace(session.plan), False
+    before: Vitals | None = None
     session.is_slowed = False
-    with closing(replying):
-        try:
-            while True:
-                yield (event := next(replying))
-                if has_spoken or not (
-                    isinstance(event, ReplySoFar) and event.message.usage and pace.note(event.message.usage)
-                ):
-                    continue
-                if pace.slow_windows == 1:
-                    before = Vitals.of(session.engine.pid, ())
-                elif before and pace.slow_windows == SLOW_WINDOWS:
-                    has_spoken = True
-                    slowdown = _explain(session, pace, before)
-                    # Against a mere estimate, a slowness with no cause is simply this computer's speed.
-                    session.is_slowed = slowdown.cause.kind != "unknown" or session.plan.speed.basis == "measured"
-                    yield slowdown
-        except StopIteration as stop:
-            result: T = stop.value
-            return result
+
+    def with_verdict(event: Event) -> Iterator[Event]:
+        nonlocal before, has_spoken
+        yield event
+        usage = event.message.usage if isinstance(event, ReplySoFar) else None
+        if has_spoken or not (usage and pace.note(usage)):
+            return
+        if pace.slow_windows == 1:
+            before = Vitals.of(session.engine.pid, ())
+        elif before and pace.slow_windows == SLOW_WINDOWS:
+            has_spoken = True
+            slowdown = _explain(session, pace, before)
+            # Against a mere estimate, a slowness with no cause is simply this computer's speed.
+            session.is_slowed = slowdown.cause.kind != "unknown" or session.plan.speed.basis == "measured"
+            yield slowdown
+
+    return (yield from relayed(replying, with_verdict))
 
 
 def fix_for(plan: Plan, cause: Cause) -> tuple[str, Overrides]:

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from core import __version__, log, preferences
+from core.engine import backends
 from core.hardware.machine import Machine
 from core.planning.planner import Plan
 from core.running import command_export
@@ -19,6 +20,7 @@ def report(machine: Machine | None, plan: Plan | None, *, is_loaded: bool = Fals
     from core.hardware import machine_file  # Pydantic is slow to import.
 
     devices = [gpu.device for gpu in machine.gpus if gpu.device] if machine else []
+    engine = f"llama-cpp-python {version('llama-cpp-python')} with {', '.join(['cpu', *backends.installed()])}"
     chosen = asdict(preferences.PREFERENCES.read()) | {
         "endpoint": preferences.endpoint(),
         "has_token": bool(preferences.token()),
@@ -28,7 +30,7 @@ def report(machine: Machine | None, plan: Plan | None, *, is_loaded: bool = Fals
             f"{platform.platform()}, Python {platform.python_version()}, PySide6 {version('PySide6-Essentials')}"
         ],
         "Hardware": [json.dumps(machine_file.to_json(machine)), *machine.warnings] if machine else [],
-        "Engine": [f"llama-cpp-python {version('llama-cpp-python')}, on {', '.join(['CPU', *devices])}"],
+        "Engine": [f"{engine}, on {', '.join(['CPU', *devices])}"],
         "Settings": [f"{name}: {value}" for name, value in chosen.items()],
         "Plan of the loaded model" if is_loaded else "Plan, not loaded": _plan_lines(plan) if plan else [],
         "Log": log.last_lines(LOG_LINES),

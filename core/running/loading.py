@@ -5,7 +5,7 @@ from dataclasses import replace
 from core import log
 from core.engine.protocol import Allocation, DryRun, LoadModel, OpenContext
 from core.engine.supervisor import Engine
-from core.errors import DoesNotFitError, EngineError, HubError, RidgelineError
+from core.errors import DoesNotFitError, EngineCrashError, EngineError, HubError, RidgelineError
 from core.jobs import Job, Progress
 from core.models import fetching, library, names, pairing, shape
 from core.models.library import LocalModel
@@ -77,6 +77,9 @@ def load(model: str, planner: Planner, wishes: Wishes, *, anyway: bool = False) 
     except EngineError as error:
         engine.close()
         log.note_error(error)
+        if isinstance(error, EngineCrashError) and plan.planner.machine.backend != "cpu":
+            advice = "If it happens again, update the graphics driver or choose another backend in Settings."
+            raise EngineError(f"{error.message} {advice}", error.details) from None
         if "unknown model architecture" in error.details:
             fault = shape.unknown_architecture(plan.file.shape.architecture)
             raise EngineError(f"{local.weights[0].name} {fault}", error.details) from None

@@ -25,7 +25,7 @@ from core.engine.protocol import (
 from core.engine.supervisor import Engine
 from core.errors import RidgelineError
 from core.hardware.machine import Gpu, Machine
-from core.jobs import Job
+from core.jobs import Event, Job, transformed
 from core.models import catalogue
 from core.models.library import LocalModel
 from core.options import NO_OVERRIDES, Overrides
@@ -96,21 +96,20 @@ class Session(AbstractContextManager["Session"]):
                 reply, text=parser.text, reasoning=parser.reasoning, usage=usage, thinking_s=thinking_s, ending=ending
             )
 
-        generation = self.engine.request(
-            Generate(prompt.chunks, sampling, prompt.starts_in_reasoning, shelf, acknowledges=True)
-        )
+        def as_reply(event: Event) -> Event:
+            nonlocal reply
+            if isinstance(event, Streamed):
+                reply = grown(event.text, event.usage)
+                return ReplySoFar(reply)
+            return event
+
+        command = Generate(prompt.chunks, sampling, prompt.starts_in_reasoning, shelf, acknowledges=True)
         try:
-            while True:
-                event = next(generation)
-                if isinstance(event, Streamed):
-                    event = ReplySoFar(reply := grown(event.text, event.usage))
-                yield event
-        except StopIteration as stop:
-            reply = grown("", stop.value.usage, stop.value.ending)
+            completion = yield from transformed(self.engine.request(command), as_reply)
+            reply = grown("", completion.usage, completion.ending)
             return reply
         finally:
-            # A reply that was stopped is a measurement too, but the engine stops first.
-            generation.close()
+            # A reply that was stopped is a measurement too.
             self._stop_reading_ahead()
             if reply.usage and not self.is_slowed:
                 measurements.record_usage(

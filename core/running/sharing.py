@@ -2,12 +2,12 @@
 
 import socket
 
-from core.engine.protocol import HOST, ListDevices, Share
+from core.engine.protocol import HOST, Share
 from core.engine.supervisor import Engine
 from core.errors import RidgelineError
+from core.hardware import engine_devices, links
 from core.hardware import host as this_computer
-from core.hardware import links
-from core.jobs import TICK, Job, Progress
+from core.jobs import TICK, Job, Progress, wait_for
 
 TRUST_WARNING = (
     "RPC has no authentication and no encryption. Anyone who can reach this port can read what is computed here "
@@ -26,9 +26,9 @@ def share(host: str, port: int, threads: int | None = None) -> Job[None]:
             f"Sharing cannot listen at {host}:{port} ({error}). Choose another port or IPv4 address."
         ) from None
     cpu, address = this_computer.read_cpu(), f"{number}:{port}"
+    cards = [device for device in (yield from wait_for(engine_devices.find)).devices if not device.is_integrated]
+    names = tuple(card.name for card in cards) or (HOST,)
     with Engine() as engine:
-        cards = [device for device in (yield from engine.request(ListDevices())) if not device.is_integrated]
-        names = tuple(card.name for card in cards) or (HOST,)
         is_listening = False
         for _ in engine.request(Share(address, names, threads or cpu.cores or 1)):
             if not is_listening and (

@@ -1,18 +1,20 @@
-"""Which GPUs to use, and how much memory to leave alone."""
+"""Which backend and GPUs to use, and how much memory to leave alone."""
 
 from functools import partial
 
 from PySide6.QtWidgets import QLineEdit
 
 from core import preferences
+from core.engine import backends
 from core.hardware import host, links
-from core.hardware.machine import Gpu
+from core.hardware.machine import Machine
 from core.planning import pools
 from core.units import MIB, memory_text
 from gui.settings.section import Section, Stored, setting
 from gui.shared.theme import XS
 from gui.shared.widgets import Label, Picker, Switch, clear, column
 
+PICKER_PIXELS = 168
 HEADROOMS_MIB = (0, 256, 512, 1024, 1536, 2048, 3072, 4096, 6144, 8192, 12288, 16384)
 
 
@@ -20,8 +22,16 @@ class HardwareSection(Section):
     def __init__(self) -> None:
         super().__init__()
         self._unused: list[str] = []
+        self.backend = Picker("Backend")
+        self.backend.setFixedWidth(PICKER_PIXELS)
+        self.backend.addItem("Automatic", "auto")
+        for backend in backends.installed():
+            self.backend.addItem(backends.title(backend), backend)
+        self.backend.addItem("CPU only", "cpu")
+        self.backend.activated.connect(self._save_backend)
+        self.backend_caption = Label("Looking at this computer…", "caption", wraps=True)
+        self.backend_warnings = Label(role="warning", wraps=True)
         self.switches: dict[str, Switch] = {}
-        self._gpu_caption = Label("Looking at this computer…", "caption", wraps=True)
         self._gpu_list = column(spacing=XS)
         self.vram, self.ram = Picker("GPU headroom"), Picker("RAM headroom")
         system = host.operating_system()
@@ -30,7 +40,7 @@ class HardwareSection(Section):
             "ram_headroom_mib": (self.ram, pools.USUAL_RAM_HEADROOM_BYTES[system]),
         }
         for name, (picker, _) in self._headrooms.items():
-            picker.setFixedWidth(168)
+            picker.setFixedWidth(PICKER_PIXELS)
             picker.activated.connect(partial(self._save_headroom, name))
         self.computers = QLineEdit(placeholderText="192.168.1.20:50052")
         self.computers.setAccessibleName("Other computers")
@@ -38,15 +48,22 @@ class HardwareSection(Section):
         sharing = "Run “ridgeline share” on each, on a network that you trust. Their devices join the plans."
         self.lay_out(
             "Hardware",
-            column(setting("GPUs to use", self._gpu_caption), self._gpu_list, spacing=XS),
+            column(
+                setting("Backend and GPUs", self.backend_caption, self.backend),
+                self._gpu_list,
+                self.backend_warnings,
+                spacing=XS,
+            ),
             setting("GPU headroom", "Left free on each card, for the desktop and other programs.", self.vram),
             setting("RAM headroom", "Left free for the system and other programs.", self.ram),
             column(setting("Other computers", sharing), self.computers, spacing=XS),
         )
+        self.backend_warnings.hide()
 
     def show_stored(self, stored: Stored) -> None:
         if not self.computers.isModified():
             self.computers.setText(", ".join(stored.preferences.other_computers))
+        self.backend.setCurrentIndex(max(self.backend.findData(stored.preferences.backend), 0))
         self._unused = stored.preferences.unused_gpus
         self._mark_switches()
         for name, (picker, usual_bytes) in self._headrooms.items():
@@ -57,13 +74,13 @@ class HardwareSection(Section):
                 picker.addItem(memory_text(mib * MIB) if mib else "None", mib)
             picker.setCurrentIndex(0 if chosen_mib is None else picker.findData(chosen_mib))
 
-    def show_gpus(self, gpus: tuple[Gpu, ...]) -> None:
-        usable = {gpu.identity: gpu for gpu in gpus if gpu.backend and gpu.backend != "rpc"}
-        self._gpu_caption.setText(
-            "A change applies to the next model that is loaded."
-            if usable
-            else "The engine has no GPU here, so models run on the CPU."
+    def show_machine(self, machine: Machine) -> None:
+        usable = {gpu.identity: gpu for gpu in machine.gpus if gpu.backend and gpu.backend != "rpc"}
+        in_use = (
+            f"{backends.title(machine.backend)} is in use." if usable else "No GPU is in use: models run on the CPU."
         )
+        self.backend_caption.setText(f"{in_use} A change applies to the next model that is loaded.")
+        self.backend_warnings.show_text(" ".join(machine.warnings))
         if usable.keys() == self.switches.keys():
             return
         clear(self._gpu_list)
@@ -78,6 +95,9 @@ class HardwareSection(Section):
     def _mark_switches(self) -> None:
         for identity, switch in self.switches.items():
             switch.setChecked(identity not in self._unused)
+
+    def _save_backend(self, index: int) -> None:
+        self.change(backend=self.backend.itemData(index))
 
     def _save_gpu(self, identity: str, *_: object) -> None:
         self.save(partial(_set_used, identity, self.switches[identity].isChecked()))

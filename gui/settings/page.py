@@ -40,7 +40,8 @@ class SettingsPage(QWidget):
         self.warnings.hide()
         for section in self._sections:
             section.saved.connect(self._read)
-        choice.changed.connect(self._show_gpus)
+        self.hardware.saved.connect(choice.refresh)
+        choice.changed.connect(self._show_machine)
 
     def showEvent(self, event: object) -> None:
         self._read()
@@ -55,6 +56,6 @@ class SettingsPage(QWidget):
         for section in self._sections:
             section.show_stored(stored)
 
-    def _show_gpus(self) -> None:
+    def _show_machine(self) -> None:
         if self._choice.here:
-            self.hardware.show_gpus(self._choice.here.machine.gpus)
+            self.hardware.show_machine(self._choice.here.machine)

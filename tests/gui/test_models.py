@@ -18,15 +18,10 @@ from gui.shared.host import Order
 from gui.status import download_row
 from gui.status.download_queue import QUEUE
 from gui.window import MainWindow
-from tests.support.library import private_home, put
+from tests.support.library import put
 from tests.support.machines import described
 
 FIRST, SECOND, THIRD = (f"someone/tiny-GGUF/tiny-{quant}.gguf" for quant in ("Q4_K_M", "Q6_K", "Q8_0"))
-
-
-@pytest.fixture(autouse=True)
-def user_home(tmp_path, monkeypatch):
-    return private_home(tmp_path, monkeypatch)
 
 
 @pytest.fixture
@@ -161,7 +156,7 @@ def test_settings_are_saved_and_take_effect(user, window, tiny, tmp_path, reques
     user.click(page.folders.other_apps)
     user.wait(page.hardware.ram.count)
     user.qtbot.keyClick(page.hardware.ram, Qt.Key.Key_End)
-    page.hardware.show_gpus(described(("RTX 4090", 24), ("RTX 4090", 24)).machine.gpus)
+    page.hardware.show_machine(described(("RTX 4090", 24), ("RTX 4090", 24)).machine)
     user.click(page.hardware.switches["RTX 4090 at CUDA1"])
     page.folders.search(put(tiny, tmp_path / "more/other.gguf").parent)
     page.folders.move_to(tmp_path / "drive")

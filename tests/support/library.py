@@ -10,17 +10,6 @@ import numpy as np
 TINY_WIDTH = 256
 
 
-def private_home(tmp_path, monkeypatch):
-    """A home folder without the real user's apps."""
-    folder = tmp_path / "home of 李"
-    folder.mkdir(exist_ok=True)
-    for name in ("HOME", "USERPROFILE"):
-        monkeypatch.setenv(name, str(folder))
-    for name in ("XDG_CACHE_HOME", "XDG_DATA_HOME", "HF_HUB_CACHE", "HF_HOME", "LLAMA_CACHE", "OLLAMA_MODELS"):
-        monkeypatch.delenv(name, raising=False)
-    return folder
-
-
 def write_gguf(path, architecture, values=None, tensors=("blk.0.attn_q.weight",), **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     writer = gguf.GGUFWriter(path, architecture, **options)

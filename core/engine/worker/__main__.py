@@ -1,10 +1,11 @@
 import queue
 import time
+from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
 from core.child import connect_to_parent
-from core.engine.protocol import Cancel
+from core.engine.protocol import Cancel, ListDevices
 from core.engine.worker.cancellation import Cancellation
 
 IDLE_S = 10
@@ -27,13 +28,19 @@ def main() -> None:
     from core.engine.worker.dispatch import Dispatcher
 
     dispatcher = Dispatcher(send)
+    worked_s = time.monotonic()
     while True:
         while not (dispatcher.is_generating and commands.empty()):
-            try:
-                dispatcher.handle(*commands.get(timeout=IDLE_S))
-            except queue.Empty:
+            with suppress(queue.Empty):
+                received = commands.get(timeout=IDLE_S)
+                dispatcher.handle(*received)
+                # The gauges may ask for the devices' memory all through a lull.
+                if not isinstance(received[1], ListDevices):
+                    worked_s = time.monotonic()
+            if time.monotonic() - worked_s >= IDLE_S:
                 dispatcher.save_states()
         dispatcher.step()
+        worked_s = time.monotonic()
 
 
 main()

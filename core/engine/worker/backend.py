@@ -1,16 +1,18 @@
 """ggml's devices, which the bindings leave out."""
 
 import ctypes
-from collections.abc import Iterable
+import os
+import sys
+from collections.abc import Iterable, Sequence
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import llama_cpp
 from llama_cpp import mtmd_cpp
 from llama_cpp._ctypes_extensions import load_shared_library
 
+from core.engine import backends
 from core.engine.protocol import Device
 from core.engine.worker import log
 from core.errors import EngineError
@@ -30,31 +32,54 @@ class _Properties(ctypes.Structure):
     )
 
 
-_LIBRARIES = [load_shared_library(name, Path(llama_cpp.__file__).with_name("lib")) for name in ("ggml", "ggml-base")]
+_LIBRARIES = [load_shared_library(name, backends.library_folder()) for name in ("ggml", "ggml-base", "llama")]
 
 
-def _function(name: str, result: Any, *arguments: Any) -> Any:
+def function(name: str, result: Any, *arguments: Any) -> Any:
     # Windows finds a symbol only in the library that defines it.
     library = next(library for library in _LIBRARIES if hasattr(library, name))
     return ctypes.CFUNCTYPE(result, *arguments)((name, library))
 
 
-_device_count = _function("ggml_backend_dev_count", c_size_t)
-_device_at = _function("ggml_backend_dev_get", c_void_p, c_size_t)
-_device_name = _function("ggml_backend_dev_name", c_char_p, c_void_p)
-_buffer_type = _function("ggml_backend_dev_buffer_type", c_void_p, c_void_p)
-_buffer_name = _function("ggml_backend_buft_name", c_char_p, c_void_p)
-_read_properties = _function("ggml_backend_dev_get_props", None, c_void_p, c_void_p)
-_registry_named = _function("ggml_backend_reg_by_name", c_void_p, c_char_p)
-_procedure = _function("ggml_backend_reg_get_proc_address", c_void_p, c_void_p, c_char_p)
-_register = _function("ggml_backend_register", None, c_void_p)
-cpu_buffer_type = _function("ggml_backend_cpu_buffer_type", c_void_p)
+_device_count = function("ggml_backend_dev_count", c_size_t)
+_device_at = function("ggml_backend_dev_get", c_void_p, c_size_t)
+_device_name = function("ggml_backend_dev_name", c_char_p, c_void_p)
+_buffer_type = function("ggml_backend_dev_buffer_type", c_void_p, c_void_p)
+_buffer_name = function("ggml_backend_buft_name", c_char_p, c_void_p)
+_read_properties = function("ggml_backend_dev_get_props", None, c_void_p, c_void_p)
+_registry_named = function("ggml_backend_reg_by_name", c_void_p, c_char_p)
+_procedure = function("ggml_backend_reg_get_proc_address", c_void_p, c_void_p, c_char_p)
+_register = function("ggml_backend_register", None, c_void_p)
+_load_all = function("ggml_backend_load_all_from_path", None, c_char_p)
+cpu_buffer_type = function("ggml_backend_cpu_buffer_type", c_void_p)
 
 
 def start() -> None:
     llama_cpp.llama_log_set(log.CALLBACK, c_void_p())
     mtmd_cpp.mtmd_helper_log_set(log.CALLBACK, c_void_p())
+    if not _registry_named(b"CPU"):
+        # A portable engine: this takes RPC, and the CPU variant that suits this computer.
+        _load_all(os.fsencode(backends.library_folder()))
     llama_cpp.llama_backend_init()
+
+
+@cache
+def load(backend: str | None) -> None:
+    """A backend whose driver is not installed gives no devices. One whose driver is broken may crash."""
+    if not (path := backend and backends.module(backend)):
+        return
+    try:
+        begin = ctypes.CDLL(str(path)).ggml_backend_init
+    except OSError as error:
+        print(error, file=sys.stderr)
+        return
+    begin.restype = c_void_p
+    if registry := begin():
+        _register(registry)
+
+
+def procedure(registry: str, name: str, result: Any, *arguments: Any) -> Any:
+    return ctypes.CFUNCTYPE(result, *arguments)(_procedure(_registry_named(registry.encode()), name.encode()))
 
 
 def list_devices(rpc_servers: Iterable[str]) -> list[Device]:
@@ -81,7 +106,9 @@ def devices_by_buffer() -> dict[str, str]:
     return {_buffer_name(_buffer_type(handle)).decode(): name for name, handle in _handles(()).items()}
 
 
-def device_handles(names: Iterable[str], rpc_servers: Iterable[str]) -> list[int]:
+def device_handles(names: Sequence[str], rpc_servers: Iterable[str]) -> list[int]:
+    for name in names:
+        load(backends.of_device(name))
     handles = _handles(rpc_servers)
     try:
         return [handles[name] for name in names]
@@ -96,7 +123,7 @@ def _handles(rpc_servers: Iterable[str]) -> dict[str, int]:
     return {_device_name(handle).decode(): handle for handle in handles}
 
 
-def share(address: str, names: Iterable[str], threads: int) -> None:
+def share(address: str, names: Sequence[str], threads: int) -> None:
     """Returns only if it cannot go on listening."""
     handles = device_handles(names, ())
     serve = _rpc_function("ggml_backend_rpc_start_server", None, c_char_p, c_char_p, c_size_t, c_size_t, c_void_p)
@@ -104,12 +131,12 @@ def share(address: str, names: Iterable[str], threads: int) -> None:
 
 
 def _rpc_function(name: str, result: Any, *arguments: Any) -> Any:
-    if not (rpc := _registry_named(b"RPC")):
+    if not _registry_named(b"RPC"):
         raise EngineError(
             "This engine was built without RPC. Ridgeline's `run` script builds one with it; "
             'with pip, set CMAKE_ARGS="-DGGML_RPC=ON" and install llama-cpp-python again.'
         )
-    return ctypes.CFUNCTYPE(result, *arguments)(_procedure(rpc, name.encode()))
+    return procedure("RPC", name, result, *arguments)
 
 
 @cache

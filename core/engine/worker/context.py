@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from core.engine.worker import log
 from core.engine.worker.cancellation import READ_SWITCH, Cancellation
 from core.engine.worker.model import Model
+from core.engine.worker.threads import ThreadPool
 from core.settings import Settings
 from core.units import MIB
 
@@ -43,6 +44,7 @@ class Context(AbstractContextManager["Context"]):
         if not handle:
             raise log.failure(f"The engine could not open a context of {settings.ctx_size:,} tokens", self.log_text)
         self.handle = handle
+        self._threads = ThreadPool(handle, max(parameters.n_threads, parameters.n_threads_batch))
         self.model = model
         self.settings = settings
         shaping = [getattr(settings, name) for name in _STATE_SHAPING_SETTINGS]
@@ -96,6 +98,7 @@ class Context(AbstractContextManager["Context"]):
     def close(self) -> None:
         llama_cpp.llama_batch_free(self._batch)
         llama_cpp.llama_free(self.handle)
+        self._threads.close()
         # glibc would keep the freed buffers, and a probe would take them for the next size's.
         if sys.platform == "linux" and (trim := getattr(CDLL(None), "malloc_trim", None)):
             trim(0)

@@ -54,7 +54,8 @@ class Dispatcher:
 
     def _carry_out(self, command: object, reply: Callable[[object], None]) -> Any:
         match command:
-            case protocol.ListDevices(rpc_servers):
+            case protocol.ListDevices(rpc_servers, wanted):
+                backend.load(wanted)
                 return backend.list_devices(rpc_servers)
             case protocol.DryRun(path, settings):
                 with Model(path, None, settings, dry_run=True) as model, Context(model, settings) as context:

@@ -2,7 +2,9 @@
 
 import math
 import os
+import shutil
 import subprocess
+import sys
 from types import SimpleNamespace
 
 from core.child import NO_CONSOLE
@@ -15,6 +17,8 @@ _MEMORY_COLUMNS = slice(3, 6)
 
 
 def read() -> Report:
+    # GPUtil wants one function of distutils, which left Python in 3.12.
+    sys.modules["distutils"] = SimpleNamespace(spawn=SimpleNamespace(find_executable=shutil.which))  # type: ignore[assignment]
     from GPUtil import GPUtil
 
     complaints: list[str] = []

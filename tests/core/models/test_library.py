@@ -14,7 +14,7 @@ from core.errors import DamagedFileError, RidgelineError
 from core.jobs import TransferProgress, finish
 from core.models import checksums, fetching, holdings, library, moving, parts, removal
 from core.models.records import RECORDS
-from tests.support.library import private_home, put, put_in_hub_cache, put_in_ollama, snapshot, write_projector
+from tests.support.library import put, put_in_hub_cache, put_in_ollama, snapshot, write_projector
 
 MODEL, PROJECTOR = "someone/tiny-GGUF/tiny-Q4_K_M.gguf", "someone/tiny-GGUF/mmproj-F16.gguf"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="links, and the folders that apps use on Linux")
@@ -25,11 +25,6 @@ APPS = {
     "Jan": lambda source, home: put(source, home / ".local/share/Jan/data/llamacpp/models/Tiny-Q4_K_M/model.gguf"),
     "Ollama": lambda source, home: put_in_ollama(source, home / ".ollama/models", "tiny:1b"),
 }
-
-
-@pytest.fixture(autouse=True)
-def user_home(tmp_path, monkeypatch):
-    return private_home(tmp_path, monkeypatch)
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""Builds the installers. docs/releasing.md has the commands."""

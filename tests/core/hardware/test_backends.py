@@ -1,0 +1,101 @@
+"""Choosing a backend. The libraries are stand-ins; the engine that loads them is real."""
+
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from core import preferences
+from core.engine import backends
+from core.engine.protocol import ListDevices
+from core.engine.supervisor import Engine
+from core.errors import RidgelineError
+from core.hardware import detection, engine_devices, sensors
+from core.jobs import finish
+from core.running import computer, loading
+from core.units import GIB
+from tests.support.machines import flags
+
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="the stand-ins are built with cc"),
+    pytest.mark.skipif(bool(backends.installed()), reason="this engine has a real GPU backend"),
+]
+SOURCE = Path(__file__).parents[2] / "support" / "stand_in_backend.c"
+WORKS, CRASHES, HANGS, HAS_NO_DRIVER = "", "abort()", "sleep(600)", "return NULL"
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    def build(**behaviours):
+        for backend, on_start in behaviours.items():
+            defines = [f'-DDEVICE="{backends.title(backend)}0"', f'-DFOLDER="{tmp_path}"', f"-DON_START={on_start}"]
+            library = tmp_path / f"libggml-{backend}.so"
+            subprocess.run(["cc", "-w", "-shared", "-fPIC", *defines, SOURCE, "-o", library], check=True)
+
+    (tmp_path / "free_gib").write_text("7")
+    monkeypatch.setenv("RIDGELINE_BACKEND_FOLDER", str(tmp_path))
+    monkeypatch.delenv(preferences.BACKEND_VARIABLE, raising=False)
+    monkeypatch.setattr(engine_devices, "_faults", {})
+    return build
+
+
+def found():
+    devices, warnings = engine_devices.find()
+    return [device.name for device in devices], [warning.partition(". ")[0].rstrip(".") for warning in warnings]
+
+
+def test_the_best_is_taken_unless_the_user_chooses(install, tmp_path, monkeypatch):
+    install(cuda=WORKS, vulkan=WORKS)
+    assert found() == (["CUDA0"], [])
+    preferences.change(backend="vulkan")
+    machine = detection.detect()
+    assert (machine.backend, "Stand-in GPU · 8 GiB · Vulkan" in machine.summary) == ("vulkan", True)
+    monkeypatch.setenv(preferences.BACKEND_VARIABLE, "cpu")
+    assert found() == ([], [])
+    assert (tmp_path / "starts").read_text().split() == ["CUDA0", "Vulkan0"]
+    monkeypatch.setenv(preferences.BACKEND_VARIABLE, "opengl")
+    with pytest.raises(RidgelineError, match="RIDGELINE_BACKEND must be one of auto, cuda, vulkan, cpu"):
+        found()
+
+
+def test_a_backend_without_its_driver_gives_way_quietly(install, tmp_path):
+    install(vulkan=WORKS)
+    (tmp_path / "libggml-cuda.so").write_text("It does not load.")
+    assert found() == (["Vulkan0"], [])
+    install(vulkan=HAS_NO_DRIVER)
+    preferences.change(backend="vulkan")
+    assert found() == ([], ["The Vulkan backend finds no GPU, so models run on the CPU"])
+
+
+def test_a_backend_that_hangs_is_waited_for_once(install, tmp_path, monkeypatch):
+    install(cuda=HANGS, vulkan=WORKS)
+    monkeypatch.setattr(engine_devices, "ENGINE_TIMEOUT_S", 8)
+    outcome = (["Vulkan0"], ["The CUDA backend crashed or hung as it started, so models run on Vulkan"])
+    assert (found(), found()) == (outcome, outcome)
+    assert (tmp_path / "starts").read_text().split() == ["CUDA0", "Vulkan0", "Vulkan0"]
+
+
+def test_a_backend_that_crashes_leaves_the_loaded_model_alone(install, random_model):
+    install(vulkan=CRASHES)
+    preferences.change(backend="cpu")
+    wishes, path = flags("-c 512"), str(random_model("tiny-moe"))
+    with closing(finish(loading.load(path, finish(computer.planner_here(wishes)), wishes))) as session:
+        preferences.change(backend="auto")
+        machine = finish(computer.planner_here(wishes, session)).machine
+        assert "The Vulkan backend crashed or hung as it started, so models run on the CPU" in machine.warnings[-1]
+        assert (machine.backend, session.engine.failure) == ("cpu", None)
+
+
+def test_the_gauge_asks_the_engine_about_a_gpu_that_no_driver_reads(install, tmp_path, monkeypatch):
+    install(vulkan=WORKS)
+    monkeypatch.setattr(sensors, "INTERVAL_S", 0.1)
+    gpus, running = detection.detect().gpus, []
+    with Engine() as engine, closing(sensors.watch(lambda: (gpus, running[0] if running else None))) as job:
+        free = (event.gpus[-1].free_bytes for event in job if isinstance(event, sensors.Reading))
+        assert next(free) == 7 * GIB
+        (tmp_path / "free_gib").write_text("3")
+        finish(engine.request(ListDevices(backend="vulkan")))
+        running.append(engine)
+        assert next(each for each in free if each != 7 * GIB) == 3 * GIB
