@@ -80,7 +80,7 @@ def classify(gpu: Gpu, is_integrated: bool | None = None) -> Gpu:
 
 def _remedy(*, is_on_cuda: bool) -> str:
     if "vulkan" not in backends.installed():
-        return "It needs that GPU's driver, and a build with CUDA or Vulkan (see docs/install.md)."
+        return "It needs that GPU's driver, and a build with CUDA or Vulkan (see docs/source.md)."
     if is_on_cuda:
         return "Choose the Vulkan backend in Settings to use it."
     return "Install or update that GPU's driver, with its Vulkan support."

@@ -1,0 +1,70 @@
+"""A real window on a virtual screen, used from outside with a pointer and keys."""
+
+import os
+import sqlite3
+import subprocess
+import time
+from contextlib import closing, suppress
+
+from installers.release import workshop
+
+PATIENCE_S = 300
+QUESTION = "What is the capital of France?"
+
+
+def wait_for(condition, meanwhile=lambda: None):
+    deadline_s = time.monotonic() + PATIENCE_S
+    while not (found := condition()):
+        assert time.monotonic() < deadline_s, "It never happened."
+        meanwhile()
+        time.sleep(2)
+    return found
+
+
+def answers(data_folder):
+    with (
+        suppress(sqlite3.Error),
+        closing(sqlite3.connect(f"file:{data_folder}/chats.sqlite3?mode=ro", uri=True)) as chats,
+    ):
+        return [text for (text,) in chats.execute("SELECT text FROM messages WHERE role = 'assistant'")]
+    return []
+
+
+class Desktop:
+    def __init__(self):
+        self._server = subprocess.Popen(
+            ["Xvfb", "-displayfd", "1", "-screen", "0", "1280x720x24"], stdout=subprocess.PIPE
+        )
+        self.display = f":{int(self._server.stdout.readline())}"
+
+    def close(self):
+        self._server.terminate()
+        self._server.communicate()
+
+    def call(self, *command):
+        environment = os.environ | {"DISPLAY": self.display}
+        return subprocess.run([*map(str, command)], env=environment, capture_output=True, text=True).stdout
+
+    def keep_picture(self, name):
+        (folder := workshop.folder("screenshots")).mkdir(exist_ok=True)
+        self.call("import", "-window", "root", folder / f"{name}.png")
+
+    def chat(self, data_folder, name, title="^Ridgeline$"):
+        """The app was opened with a model file, so it is on the Models page."""
+
+        def count(words):
+            log = data_folder / "ridgeline.log"
+            return log.read_text(encoding="utf-8").count(words) if log.exists() else 0
+
+        loads, before = count("Loading"), len(answers(data_folder))
+        try:
+            window = wait_for(lambda: self.call("xdotool", "search", "--onlyvisible", "--name", title).split())[-1]
+            self.call("xdotool", "windowmove", window, 0, 0, "windowfocus", window)
+            load_and_chat = ("xdotool", "mousemove", 1100, 575, "click", 1)
+            wait_for(lambda: count("Loading") > loads, lambda: self.call(*load_and_chat))
+            self.call("xdotool", "type", QUESTION)
+            wait_for(lambda: len(answers(data_folder)) > before, lambda: self.call("xdotool", "key", "Return"))
+            wait_for(lambda: "Paris" in answers(data_folder)[-1])
+        finally:
+            time.sleep(2)
+            self.keep_picture(name)

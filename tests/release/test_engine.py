@@ -1,0 +1,90 @@
+"""The portable engine on devices that this computer lacks: software Vulkan, an old CPU, CUDA without a driver."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from installers.release import conda, workshop
+from tests.release.desktop import QUESTION
+
+pytestmark = pytest.mark.timeout(1800)
+APP = workshop.folder("bundles", "linux")
+LOAD_AND_REPORT = """
+import json, sys, psutil
+from core.chat.message import Message
+from core.hardware import sensors
+from core.jobs import finish
+from core.planning.wishes import Wishes
+from core.running import computer, loading
+
+sys.executable = sys.argv[3]
+wishes = Wishes(overrides=json.loads(sys.argv[2]))
+planner = finish(computer.planner_here(wishes))
+session = None
+watching = sensors.watch(lambda: (planner.machine.gpus, session and session.engine))
+free = ([gpu.free_bytes for gpu in event.gpus] for event in watching if isinstance(event, sensors.Reading))
+before = next(free)
+with finish(loading.load(sys.argv[1], planner, wishes)) as session:
+    print(json.dumps({
+        "text": finish(session.reply([Message("user", sys.argv[4])])).text,
+        "free": [before, [next(free) for _ in range(4)][-1]],
+        "planned": {item.device: item.weights_bytes + item.kv_bytes for item in session.plan.memory},
+        "held": {name: each.weights_bytes + each.kv_bytes for name, each in session.allocation.devices.items()},
+        "libraries": [part.path.rpartition("/")[2] for part in psutil.Process(session.engine.pid).memory_maps()],
+    }))
+"""
+
+
+@pytest.fixture
+def lavapipe(monkeypatch):
+    prefix = conda.environment("lavapipe")
+    monkeypatch.setenv("VK_DRIVER_FILES", str(next(prefix.glob("share/vulkan/icd.d/lvp*.json"))))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(prefix / "lib"))
+    # llama.cpp passes over a software device unless it is named.
+    monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0")
+
+
+def loaded(model, python=APP / "python/bin/python3", **overrides):
+    flags = json.dumps({"n_predict": 12, "temp": 0, **overrides})
+    return json.loads(subprocess.check_output([python, "-c", LOAD_AND_REPORT, model, flags, python, QUESTION]))
+
+
+@pytest.mark.parametrize("layers", [99, 12])
+def test_vulkan_holds_what_was_planned(lavapipe, starter, layers):
+    found = loaded(starter, device="Vulkan0", n_gpu_layers=layers, ctx_size=8192)
+    assert "Paris" in found["text"]
+    assert found["held"]["Vulkan0"] == pytest.approx(found["planned"]["Vulkan0"], rel=0.03)
+    (before,), (after,) = found["free"]
+    assert before - after > found["held"]["Vulkan0"] / 2
+
+
+@pytest.mark.parametrize(("cpu", "variant"), [("Nehalem", "sse42"), ("SandyBridge", "sandybridge")])
+def test_a_cpu_without_avx2(starter, tmp_path, cpu, variant):
+    (python := tmp_path / "python").write_text(
+        f'#!/bin/sh\nexec qemu-x86_64 -cpu {cpu} "{APP}/python/bin/python3" "$@"\n'
+    )
+    python.chmod(0o755)
+    found = loaded(starter, python, ctx_size=512)
+    assert "Paris" in found["text"]
+    assert [name for name in found["libraries"] if "ggml-cpu" in name] == [f"libggml-cpu-{variant}.so"]
+
+
+def test_the_cuda_edition_without_a_driver(built, starter, tmp_path, request):
+    subprocess.run(
+        [built("Ridgeline-{}-cuda-x86_64.run"), "--prefix", app := tmp_path / "app"],
+        check=True,
+        env=os.environ | {"HOME": str(tmp_path)},
+    )
+
+    def output(*command):
+        return json.loads(subprocess.check_output([app / "ridgeline", *command, "--json"]))
+
+    backend = next(app.glob("**/libggml-cuda.so"))
+    lacking = [line.split()[0] for line in workshop.run("ldd", backend).splitlines() if "not found" in line]
+    assert [name for name in lacking if "ggml" not in name] == ["libcuda.so.1"]
+    assert (output("detect")["gpus"], output("detect")["warnings"]) == ([], [])
+    assert "Paris" in output("chat", starter, "--prompt", QUESTION)["text"]
+    request.getfixturevalue("lavapipe")
+    assert [gpu["backend"] for gpu in output("detect")["gpus"]] == ["vulkan"]

@@ -1,0 +1,88 @@
+import re
+import zipfile
+from contextlib import closing
+
+import pytest
+
+from core import __version__
+from installers.places import ROOT
+from installers.release import pypi, workshop
+from installers.release.runtime import Runtime
+from tests.conftest import SOURCES_FOLDER
+from tests.release.desktop import QUESTION, answers
+from tests.release.wine import Wine
+
+pytestmark = pytest.mark.timeout(5400)
+LONG_PATH = ";".join(rf"%USERPROFILE%\tool {number}" for number in range(100))
+
+
+@pytest.fixture
+def wine(desktop):
+    with closing(Wine(desktop.display)) as started:
+        yield started
+
+
+@pytest.fixture
+def setup(wine, built):
+    return wine.system.receive(built("Ridgeline-Setup-{}.exe"))
+
+
+def user_path(wine):
+    return re.search(r'^"Path"=(?:str\(2\):)?"(.*)"$', wine.registry(), re.MULTILINE | re.IGNORECASE)[1]
+
+
+def test_from_installing_to_uninstalling(wine, setup, desktop, starter_hub):
+    app, data = wine.profile / "AppData/Local/Programs/Ridgeline", wine.profile / "AppData/Local/ridgeline"
+    wine.run("reg", "add", r"HKCU\Environment", "/v", "Path", "/t", "REG_EXPAND_SZ", "/d", LONG_PATH)
+    path_before = user_path(wine)
+    wine.run(setup, "/S")
+    assert user_path(wine).startswith(f"{path_before};")
+    for entry in (f'"DisplayVersion"="{__version__}"', r"gguf\\OpenWithProgids", r"Ridgeline.gguf\\shell\\open"):
+        assert entry in wine.registry()
+    assert list(wine.profile.glob("**/Start Menu/Programs/Ridgeline.lnk"))
+
+    assert "Paris" in wine.run(
+        "cmd", "/c", "ridgeline", "chat", "starter", "--prompt", QUESTION, HF_ENDPOINT=starter_hub
+    )
+    assert "(Vulkan0)" in wine.run("cmd", "/c", "ridgeline", "detect", GGML_VK_VISIBLE_DEVICES="0")
+    model = wine.windows_path(next(data.glob("models/starter/*.gguf")))
+    wine.start("start", "/ProgIDOpen", "Ridgeline.gguf", model).wait()
+    desktop.chat(data, "windows")
+    wine.run(setup, "/S", status=2)
+    wine.close()
+
+    (stale := app / "python/from-an-older-version.py").touch()
+    wine.run(setup, "/S")
+    assert (stale.exists(), user_path(wine).count("Ridgeline")) == (False, 1)
+    assert "SmolLM2" in wine.run("cmd", "/c", "ridgeline", "models")
+    wine.run(wine.windows_path(app / "Uninstall.exe"), "/S")
+    assert (user_path(wine), "Ridgeline" in wine.registry(), app.exists()) == (path_before, False, False)
+    assert (len(answers(data)), (data / "measurements.sqlite3").exists()) == (1, True)
+
+    wine.run(setup, "/S", r"/D=C:\users", status=2)
+    wine.run(setup, "/S", r"/D=C:\Elsewhere")
+    wine.run(r"C:\Elsewhere\Uninstall.exe", "/S", "/PURGE")
+    wine.wait()
+    assert (data.exists(), (wine.drive / "Elsewhere").exists()) == (False, False)
+
+
+def test_the_core_tests_on_windows_python(wine, setup, starter_sources, tmp_path):
+    wine.run(setup, "/S", r"/D=C:\Ridgeline")
+    python, checkout = Runtime("windows", wine.drive / "Ridgeline/python"), wine.drive / "checkout"
+    python.search_path_file.unlink()  # Some tests put stand-ins on PYTHONPATH.
+    workshop.remove(python.site, "core", "gui", "resources")
+    for name in ("core", "gui", "resources", "benchmarks", "tests", "pyproject.toml"):
+        workshop.copy(ROOT / name, checkout / name)
+    linters = ("ruff", "mypy", "import-linter", "grimp")
+    extra = set(pypi.pins("windows", with_dev_tools=True)) - set(pypi.pins("windows"))
+    pypi.download("windows", tmp_path, *(pin for pin in extra if not pin.startswith(linters)))
+    for wheel in tmp_path.glob("*.whl"):
+        with zipfile.ZipFile(wheel) as opened:
+            opened.extractall(python.site)
+    workshop.copy(SOURCES_FOLDER, wine.profile / "AppData/Local/ridgeline/Cache/test-sources")
+    wine.give_to_user(wine.drive)
+    command = r"cd C:\checkout && C:\Ridgeline\python\python.exe -m pytest -q tests/core"
+    with (log := workshop.folder("core-tests-under-wine.txt")).open("w") as output:
+        assert wine.start("cmd", "/c", command, output=output, CI="true").wait() == 0, log.read_text(errors="replace")[
+            -6000:
+        ]

@@ -1,0 +1,45 @@
+"""Wine 10, in a Debian 13 folder. Debian 12's Wine 8 cannot open Qt's windows."""
+
+from installers.release import conda, workshop
+from tests.release.debian import USER_ID, Debian
+
+PACKAGES = ("wine", "wine64", "libvulkan1", "mesa-vulkan-drivers", "fonts-dejavu-core", "fonts-droid-fallback")
+
+
+class Wine:
+    def __init__(self, display):
+        self.system = Debian.cached("trixie", *PACKAGES)
+        self.system.add_user()
+        # NumPy calls functions that Wine's C runtime lacks. Windows has the real one.
+        self.system.variables |= {"DISPLAY": display, "WINEDEBUG": "-all", "WINEDLLOVERRIDES": "mscoree,mshtml="}
+        self.system.run("wine", "wineboot", "--init")
+        self.wait()
+        self.drive = self.system.path(self.system.home) / ".wine/drive_c"
+        workshop.copy(
+            conda.environment("python-windows") / "ucrtbase.dll", self.drive / "windows/system32/ucrtbase.dll"
+        )
+        self.system.variables["WINEDLLOVERRIDES"] += ";ucrtbase=n,b"
+        self.profile = self.drive / "users" / self.system.variables["USER"]
+
+    def windows_path(self, path):
+        return "C:\\" + str(path.relative_to(self.drive)).replace("/", "\\")
+
+    def give_to_user(self, path):
+        workshop.run("chown", "-R", f"{USER_ID}:{USER_ID}", path)
+
+    def start(self, *command, **options):
+        return self.system.start("wine", *command, **options)
+
+    def run(self, *command, **options):
+        return self.system.run("wine", *command, **options)
+
+    def registry(self):
+        self.wait()
+        return (self.drive.parent / "user.reg").read_text(encoding="utf-8")
+
+    def wait(self):
+        self.system.run("wineserver", "--wait")
+
+    def close(self):
+        self.system.start("wineserver", "--kill").wait()
+        self.wait()
