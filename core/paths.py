@@ -2,11 +2,15 @@
 
 import os
 import shutil
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
+
+REPLACE_RETRIES = 60
 
 
 def home() -> Path:
@@ -25,6 +29,16 @@ def free_bytes(folder: Path) -> int | None:
     return None
 
 
+def replace(source: Path, target: Path) -> None:
+    """Windows refuses while a reader or a virus scanner has either file open, which is seldom for long."""
+    for _ in range(REPLACE_RETRIES if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(0.05)
+    source.replace(target)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path that becomes `path` if the block succeeds, so no reader sees half a file."""
@@ -32,6 +46,6 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f"{path.name}.{os.urandom(4).hex()}.tmp")
     try:
         yield scratch
-        scratch.replace(path)
+        replace(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -44,15 +44,14 @@ jobs:
 
   installers:
     needs: [check, cuda-backend-for-windows]
+    # Only one of the four needs that backend.
+    if: ${{ !cancelled() && needs.check.result == 'success' }}
     runs-on: ubuntu-24.04
     strategy:
       fail-fast: false
       matrix:
-        include:
-          - { system: linux, targets: deb run }
-          - { system: windows, targets: exe }
-    env:
-      TARGETS: ${{ matrix.targets }}
+        targets: [deb run, exe]
+        edition: ["", --cuda]
     steps:
       - uses: actions/checkout@v5
       - uses: mamba-org/setup-micromamba@v2
@@ -60,18 +59,14 @@ jobs:
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - run: sudo apt-get update && sudo apt-get install -y nsis
       - uses: actions/download-artifact@v5
-        if: matrix.system == 'windows'
+        if: matrix.targets == 'exe' && matrix.edition == '--cuda'
         with:
           name: cuda-windows
           path: dist/cuda-windows
-      - name: Build both editions
-        run: |
-          read -ra targets <<< "$TARGETS"
-          ./run release "${targets[@]}"
-          ./run release "${targets[@]}" --cuda
+      - run: ./run release ${{ matrix.targets }} ${{ matrix.edition }}
       - uses: actions/upload-artifact@v4
         with:
-          name: installers-${{ matrix.system }}
+          name: installers-${{ strategy.job-index }}
           path: dist/*idgeline*
           compression-level: 0
           if-no-files-found: error

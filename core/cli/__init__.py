@@ -1,6 +1,7 @@
 """The terminal commands. Each imports its machinery when it runs, to keep --help quick."""
 
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -35,9 +36,11 @@ def ridgeline() -> None:
 
 
 def main(arguments: Sequence[str]) -> int:
-    for stream in (sys.stdout, sys.stderr):
+    # Windows' pipes default to a code page that cannot hold most of what a model may write.
+    encoding = "utf-8" if sys.platform == "win32" and not os.environ.get("PYTHONIOENCODING") else None
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+            stream.reconfigure(encoding=encoding, errors="replace")
     try:
         return int(ridgeline.main(arguments, "ridgeline", standalone_mode=False) or 0)
     except click.ClickException as error:

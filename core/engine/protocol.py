@@ -139,6 +139,13 @@ class ListDevices(Command[list[Device]]):
 
 
 @dataclass(frozen=True)
+class TryDevice(Command[None]):
+    """Compute something on it. The engine crashes if it cannot."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class DryRun(Command[Allocation]):
     """Size the cache and compute buffers without allocating them or reading the weights."""
 

@@ -83,7 +83,7 @@ def _remedy(*, is_on_cuda: bool) -> str:
         return "It needs that GPU's driver, and a build with CUDA or Vulkan (see docs/source.md)."
     if is_on_cuda:
         return "Choose the Vulkan backend in Settings to use it."
-    return "Install or update that GPU's driver, with its Vulkan support."
+    return "Install or update that GPU's driver, with Vulkan support. On Linux it also needs libvulkan.so.1."
 
 
 def _is_same(gpu: Gpu, device: Device) -> bool:

@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 from core import log, preferences
 from core.engine import backends
-from core.engine.protocol import Device, ListDevices
+from core.engine.protocol import Command, Device, ListDevices, TryDevice
 from core.engine.supervisor import Engine
 from core.errors import EngineError
-from core.hardware.drivers.reader import TIMEOUT_S
-from core.jobs import Event, finish
+from core.jobs import Event, T, finish
 
-ENGINE_TIMEOUT_S = 3 * TIMEOUT_S
-"""Longer than a driver's: the engine also loads its libraries and starts CUDA."""
+ENGINE_TIMEOUT_S = 30
+"""At a first start, a virus scanner reads the backend's libraries, and CUDA's are over 500 MB."""
 _faults: dict[str, EngineError | None] = {}
 """By backend, once tried. A bad one is not waited for twice, and never loaded beside a running model."""
 
@@ -59,33 +58,36 @@ def find(rpc_servers: Sequence[str] = (), running: Engine | None = None) -> List
 
 
 def _devices_if_sound(backend: str, running: Engine | None) -> list[Device] | None:
-    if _faults.get(backend):
-        return None
-    try:
-        devices = _ask(ListDevices(backend=backend), running if backend in _faults else None)
-    except EngineError as error:
-        _ask(ListDevices(), None)  # An engine that cannot start at all is not this backend's fault.
-        log.note_error(error)
-        _faults[backend] = error
-        return None
+    if backend in _faults:
+        return None if _faults[backend] else _ask(ListDevices(backend=backend), running)
+    with Engine() as engine:
+        # An engine that is slow to start, or cannot, is not this backend's fault.
+        _in_time(engine, ListDevices())
+        try:
+            devices = _in_time(engine, ListDevices(backend=backend))
+            for device in devices if backend == "cuda" else ():
+                _in_time(engine, TryDevice(device.name))
+        except EngineError as error:
+            log.note_error(error)
+            _faults[backend] = error
+            return None
     _faults[backend] = None
     return devices
 
 
 def _ask(command: ListDevices, running: Engine | None) -> list[Device]:
-    def ask(engine: Engine) -> list[Device]:
-        deadline_s = time.monotonic() + ENGINE_TIMEOUT_S
-
-        def check_time(_: Event) -> None:
-            if time.monotonic() > deadline_s:
-                raise EngineError(
-                    f"The engine did not list its devices within {ENGINE_TIMEOUT_S} s. A reboot may help."
-                )
-
-        return finish(engine.request(command), check_time)
-
     if running:
         with suppress(EngineError):  # It has just ended, or is busy.
-            return ask(running)
+            return _in_time(running, command)
     with Engine() as engine:
-        return ask(engine)
+        return _in_time(engine, command)
+
+
+def _in_time(engine: Engine, command: Command[T]) -> T:
+    deadline_s = time.monotonic() + ENGINE_TIMEOUT_S
+
+    def check_time(_: Event) -> None:
+        if time.monotonic() > deadline_s:
+            raise EngineError(f"The engine did not list its devices within {ENGINE_TIMEOUT_S} s. A reboot may help.")
+
+    return finish(engine.request(command), check_time)

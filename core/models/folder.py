@@ -11,6 +11,7 @@ from core import paths, preferences
 from core.errors import RidgelineError
 from core.units import MIB, file_size_text
 
+_JUNCTION_TAG = 0xA0000003
 MARKER = ".ridgeline-models"
 """Tells a chosen folder from an empty mount point, and from a folder of someone else's files."""
 RESERVE_BYTES = 64 * MIB
@@ -84,10 +85,17 @@ def release_cache(descriptor: int, offset: int = 0, length: int = 0) -> None:
         os.posix_fadvise(descriptor, offset, length, os.POSIX_FADV_DONTNEED)
 
 
+def is_link(path: Path) -> bool:
+    """Windows' junctions too, which Python does not count as links."""
+    with suppress(OSError):
+        return path.is_symlink() or getattr(path.lstat(), "st_reparse_tag", 0) == _JUNCTION_TAG
+    return False
+
+
 def prune(folder: Path, root: Path) -> None:
     """Remove a folder and its parents below `root`, as far as they hold nothing but the locks of ended downloads."""
     with suppress(OSError):
-        while folder != root and folder.is_relative_to(root) and not folder.is_symlink():
+        while folder != root and folder.is_relative_to(root) and not is_link(folder):
             if folder.exists():
                 entries = list(folder.iterdir())
                 if not all(entry.match(".*.lock") for entry in entries):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -83,8 +84,9 @@ def _files_in(source: Path) -> Iterator[Path]:
     """A link counts as a file: what it leads to is someone else's, and stays."""
     for parent, folders, files in os.walk(source):
         entries = [Path(parent, name) for name in (*files, *folders)]
+        folders[:] = [name for name in folders if not folder.is_link(Path(parent, name))]
         for path in entries:
-            if (path.is_symlink() or path.is_file()) and not (path.match(".*.lock") or path.name == folder.MARKER):
+            if (folder.is_link(path) or path.is_file()) and not (path.match(".*.lock") or path.name == folder.MARKER):
                 yield path
 
 
@@ -98,7 +100,7 @@ def _fill(moves: dict[Path, Path], target: Path) -> Job[None]:
             new.parent.mkdir(parents=True, exist_ok=True)
             if not os.path.lexists(new) and _link(old, new):
                 made.append(new)
-            elif new.resolve() == old.resolve() and not old.is_symlink():
+            elif new.resolve() == old.resolve() and not folder.is_link(old):
                 raise RidgelineError(f"{new} is only a link to {old}. Remove the link, or choose another folder.")
             elif not (new.resolve() == old.resolve() or (new.exists() and new.samefile(old))):
                 to_copy[old] = new
@@ -127,6 +129,11 @@ def _link(old: Path, new: Path) -> bool:
     if old.is_symlink():
         new.symlink_to(old.resolve(), target_is_directory=old.is_dir())
         return True
+    if sys.platform == "win32" and folder.is_link(old):
+        import _winapi
+
+        _winapi.CreateJunction(str(old.resolve()), str(new))
+        return True
     with suppress(OSError):
         new.hardlink_to(old)
         return True
@@ -149,7 +156,7 @@ def _copy(old: Path, new: Path, meter: Meter) -> Job[None]:
         if (yield from checksums.of_file(scratch, meter)) != digest.hexdigest():
             raise RidgelineError(f"The copy of {old.name} came back different, so nothing was moved. Check that drive.")
         os.utime(scratch, ns=(old.stat().st_atime_ns, old.stat().st_mtime_ns))
-        scratch.replace(new)
+        paths.replace(scratch, new)
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -87,7 +87,7 @@ def _download_one(hub: Hub, file: RemoteFile, path: Path, meter: Meter) -> Job[N
     if part.digest.hexdigest() != file.checksum:
         part_path.unlink()
         raise HubError(f"{path.name} arrived damaged: its checksum is wrong, so it was deleted. Try again.")
-    part_path.replace(path)
+    paths.replace(part_path, path)
     log.note(f"Downloaded and verified {file.path}")
     yield from meter.report(file.size_bytes)
 

@@ -9,8 +9,8 @@ from installers.release import binaries, conda, portable_engine, workshop
 from installers.release.portable_engine import RECIPES
 from installers.release.workshop import DIST, System
 
-ARCHITECTURES = "60-virtual;61-virtual;70-virtual;75-virtual;80-virtual;86-real;89-real;90-virtual;120a-real"
-"""Machine code for the RTX 30, 40 and 50 series. For the others, from Pascal on, the driver compiles it once."""
+ARCHITECTURES = "60-virtual;61-real;70-virtual;75-real;80-virtual;86-real;89-real;90-virtual;120a-real"
+"""Machine code for every GeForce from the GTX 10 series on. For other cards, a recent driver compiles it once."""
 LICENCES = "licences"
 
 

@@ -90,7 +90,7 @@ def self_extracting(bundle: Bundle, libraries: list[str]) -> Path:
     say(f"Packing {target.name}")
 
     def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        return member.replace(uid=0, gid=0, uname="", gname="")
+        return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
     # gzip, because a minimal system has no xz.
     with tarfile.open(payload := workshop.folder("payload.tar.gz"), "w:gz", compresslevel=6) as archive:

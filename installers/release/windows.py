@@ -11,6 +11,7 @@ from installers.release.bundle import Bundle, icon_png
 from installers.release.workshop import ASSETS, DIST, PYTHON_VERSION
 
 ICON_PIXELS = (16, 20, 24, 32, 48, 64, 256)
+PYTHON_DLL = f"python{PYTHON_VERSION.replace('.', '')}.dll"
 _OWN = ASSETS / "windows"
 _LAUNCHERS = {"Ridgeline.exe": "-mwindows", "bin/ridgeline.exe": "-mconsole"}
 
@@ -26,6 +27,7 @@ def setup(bundle: Bundle, version: str = __version__, place: Path = DIST) -> Pat
         "VERSION": version,
         "BUNDLE": bundle.folder,
         "SIZE_KIB": bundle.size_kib,
+        "PYTHON_DLL": PYTHON_DLL,
         "ICON": icon,
         "TARGET": target,
     }
@@ -59,7 +61,7 @@ def _build_launchers(bundle: Bundle, scratch: Path, version: str) -> None:
         script,
         resources,
     )
-    library = f'-DPYTHON_DLL=L"python{PYTHON_VERSION.replace(".", "")}.dll"'
+    library = f'-DPYTHON_DLL=L"{PYTHON_DLL}"'
     for name, subsystem in _LAUNCHERS.items():
         (target := bundle.folder / name).parent.mkdir(exist_ok=True)
         options = ["-Os", "-s", "-static", "-municode", "-Wall", "-Werror", subsystem, library]

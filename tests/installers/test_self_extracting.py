@@ -65,6 +65,10 @@ def test_install_upgrade_and_uninstall_keep_what_is_the_users(user, make):
     assert (names_in(prefix), names_in(prefix.parent), chats.exists()) == (["mine.gguf"], ["ridgeline"], True)
     assert not [*user.glob(".local/bin/*"), *share.glob("**/*ridgeline.*")]
 
+    (share / "applications").rename(user / "dotfiles")
+    (share / "applications").symlink_to(user / "dotfiles")
+    run(make())
+    assert ((prefix / "mine.gguf").exists(), (user / "dotfiles/ridgeline.desktop").exists()) == (True, True)
     run(make(), "--prefix", user / "other place")
     run(user / "other place/uninstall", "--purge")
     assert (chats.parent.exists(), (user / "other place").exists()) == (False, False)
@@ -76,7 +80,9 @@ def test_what_cannot_be_installed_changes_nothing(user, make):
     installer.write_bytes(installer.read_bytes()[:-10])
     assert "damaged" in run(installer, status=1)
     assert "MiB free" in run(make("second", size_kib=2**50), status=1)
-    assert "holds other files" in run(make("second"), "--prefix", user, status=1)
+    (user / "tools/python").mkdir(parents=True)
+    for taken in (user / "tools", user / ".local"):
+        assert "holds other files" in run(make("second"), "--prefix", taken, status=1)
     assert "Usage" in run(make("second"), "--prefix", status=2)
     assert "for your chats" in run(make("second"), f"--prefix={user}/.local/share/ridgeline", status=1)
 

@@ -59,7 +59,8 @@ def test_from_installing_to_uninstalling(wine, setup, desktop, starter_hub):
     assert (user_path(wine), "Ridgeline" in wine.registry(), app.exists()) == (path_before, False, False)
     assert (len(answers(data)), (data / "measurements.sqlite3").exists()) == (1, True)
 
-    wine.run(setup, "/S", r"/D=C:\users", status=2)
+    (wine.drive / "Tools/python").mkdir(parents=True)
+    wine.run(setup, "/S", r"/D=C:\Tools", status=2)
     wine.run(setup, "/S", r"/D=C:\Elsewhere")
     wine.run(r"C:\Elsewhere\Uninstall.exe", "/S", "/PURGE")
     wine.wait()

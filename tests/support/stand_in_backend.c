@@ -19,7 +19,14 @@ static void describe(void *self, struct properties *found)
     *found = (struct properties){DEVICE, "Stand-in GPU", free_gib << 30, 8ul << 30, 1, NULL};
 }
 
-static void *device[32] = {name, NULL, NULL, NULL, describe};
+static void *begin_to_compute(void *self, const char *options)
+{
+    if (access(FOLDER "/too_old", F_OK) == 0)
+        abort();
+    return NULL;
+}
+
+static void *device[32] = {name, NULL, NULL, NULL, describe, begin_to_compute};
 static void *device_at(void *self, size_t index) { return device; }
 static struct { int version; void *functions[5]; } registry = {0, {name, count, device_at}};
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import sys
 from collections.abc import Iterable, Sequence
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
@@ -71,7 +70,9 @@ def load(backend: str | None) -> None:
     try:
         begin = ctypes.CDLL(str(path)).ggml_backend_init
     except OSError as error:
-        print(error, file=sys.stderr)
+        from core.log import note
+
+        note(f"The {backend} backend does not load: {error}")
         return
     begin.restype = c_void_p
     if registry := begin():

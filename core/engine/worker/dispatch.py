@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from core.engine import protocol
-from core.engine.worker import backend, log, quantizing, scoring
+from core.engine.worker import backend, log, quantizing, scoring, surroundings, trial
 from core.engine.worker.cancellation import Cancellation
 from core.engine.worker.context import Context
 from core.engine.worker.decoder import Decoder
@@ -50,6 +50,7 @@ class Dispatcher:
                 case _:
                     reply(protocol.Done(self._carry_out(command, reply)))
         except Exception as error:
+            surroundings.die_if_native(error)
             reply(explain(error))
 
     def _carry_out(self, command: object, reply: Callable[[object], None]) -> Any:
@@ -57,6 +58,8 @@ class Dispatcher:
             case protocol.ListDevices(rpc_servers, wanted):
                 backend.load(wanted)
                 return backend.list_devices(rpc_servers)
+            case protocol.TryDevice(name):
+                return trial.compute_on(name)
             case protocol.DryRun(path, settings):
                 with Model(path, None, settings, dry_run=True) as model, Context(model, settings) as context:
                     return log.allocation(context.log_text, backend.devices_by_buffer())

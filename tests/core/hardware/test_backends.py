@@ -9,7 +9,7 @@ import pytest
 
 from core import preferences
 from core.engine import backends
-from core.engine.protocol import ListDevices
+from core.engine.protocol import ListDevices, TryDevice
 from core.engine.supervisor import Engine
 from core.errors import RidgelineError
 from core.hardware import detection, engine_devices, sensors
@@ -69,9 +69,22 @@ def test_a_backend_without_its_driver_gives_way_quietly(install, tmp_path):
     assert found() == ([], ["The Vulkan backend finds no GPU, so models run on the CPU"])
 
 
+def test_cuda_that_lists_a_card_and_cannot_compute_on_it(install, tmp_path):
+    install(cuda=WORKS, vulkan=WORKS)
+    (tmp_path / "too_old").touch()
+    assert found() == (["Vulkan0"], ["The CUDA backend crashed or hung as it started, so models run on Vulkan"])
+
+
+def test_the_trial_computation_on_a_real_device(rpc_server):
+    with Engine() as engine:
+        (device,) = finish(engine.request(ListDevices((rpc_server,))))
+        finish(engine.request(TryDevice(device.name)))
+        assert [each.name for each in finish(engine.request(ListDevices()))] == [device.name]
+
+
 def test_a_backend_that_hangs_is_waited_for_once(install, tmp_path, monkeypatch):
     install(cuda=HANGS, vulkan=WORKS)
-    monkeypatch.setattr(engine_devices, "ENGINE_TIMEOUT_S", 8)
+    monkeypatch.setattr(engine_devices, "ENGINE_TIMEOUT_S", 10)
     outcome = (["Vulkan0"], ["The CUDA backend crashed or hung as it started, so models run on Vulkan"])
     assert (found(), found()) == (outcome, outcome)
     assert (tmp_path / "starts").read_text().split() == ["CUDA0", "Vulkan0", "Vulkan0"]

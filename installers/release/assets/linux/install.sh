@@ -28,11 +28,15 @@ share=${XDG_DATA_HOME:-$HOME/.local/share}
 [ "$(uname -m)" = x86_64 ] || fail "Ridgeline needs a 64-bit Intel or AMD processor."
 glibc=$(getconf GNU_LIBC_VERSION 2>/dev/null) || glibc=
 printf '%s\n' @GLIBC@ "${glibc#glibc }" | sort -VC || fail "Ridgeline needs glibc @GLIBC@ or newer."
-# Its python and share would replace anything else of those names.
-if [ -n "$(ls -A -- "$prefix" 2>/dev/null)" ] && ! { [ -f "$prefix/uninstall" ] && [ -f "$prefix/licences/Ridgeline.txt" ]; }; then
-    fail "$prefix holds other files. Choose a new or empty folder with --prefix."
-fi
-[ "$prefix" != "$(realpath -m -- "$share/ridgeline")" ] || fail "$prefix is for your chats and models. Choose another folder."
+case $(realpath -m -- "$share/ridgeline")/ in
+    "${prefix%/}"/*) fail "$prefix holds other files, or is for your chats and models. Choose a folder for Ridgeline alone." ;;
+esac
+# These are replaced whole, so they must be Ridgeline's.
+for name in licences python ridgeline share uninstall; do
+    if [ -e "$prefix/$name" ] && [ ! -f "$prefix/licences/Ridgeline.txt" ]; then
+        fail "$prefix holds other files. Choose a new or empty folder with --prefix."
+    fi
+done
 if readlink /proc/[0-9]*/exe 2>/dev/null | grep -qxF -- "$prefix/python/bin/python3"; then
     fail "Ridgeline is running. Close it, then run this again."
 fi
@@ -56,7 +60,10 @@ for part in "$new"/app/*; do
 done
 
 mkdir -p -- "$share" "$HOME/.local/bin"
-cp -R -- "$prefix/share/." "$share"
+# One by one, since some of those folders may be links.
+(cd "$prefix/share" && find . -type f) | while read -r file; do
+    install -D -m 644 -- "$prefix/share/$file" "$share/$file" || say "Could not write $share/$file."
+done
 ln -sf -- "$prefix/ridgeline" "$HOME/.local/bin/ridgeline"
 # A desktop entry escapes a command once for its quotes and once more as a string.
 quoted=$(printf %s "$prefix/ridgeline" | sed 's/["`$\\]/\\&/g; s/\\/\\\\/g; s/%/%%/g')

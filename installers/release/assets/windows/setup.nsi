@@ -1,4 +1,4 @@
-; Installs for one user. windows.py defines VERSION, BUNDLE, SIZE_KIB, ICON and TARGET.
+; Installs for one user. windows.py defines VERSION, BUNDLE, SIZE_KIB, PYTHON_DLL, ICON and TARGET.
 ;   Setup.exe [/S] [/D=FOLDER]       exits with 2 if it did not install
 ;   Uninstall.exe [/S] [/PURGE]      /PURGE also deletes chats, models and measurements
 
@@ -17,6 +17,7 @@ BrandingText "Ridgeline ${VERSION}"
 OutFile "${TARGET}"
 RequestExecutionLevel user
 ManifestDPIAware true
+AllowSkipFiles off
 ; LZMA is smaller, and much slower to pack and to install.
 SetCompressor zlib
 InstallDir "$LOCALAPPDATA\Programs\Ridgeline"
@@ -41,7 +42,8 @@ VIAddVersionKey LegalCopyright "MIT licence"
 !insertmacro MUI_PAGE_FINISH
 
 !define MUI_COMPONENTSPAGE_NODESC
-!define MUI_COMPONENTSPAGE_TEXT_TOP "Your chats, models and measurements are kept, unless you tick them below."
+!define MUI_COMPONENTSPAGE_TEXT_TOP "Your chats, models and measurements are kept, unless you tick them below. \
+    A models folder that you moved is always kept."
 !insertmacro MUI_UNPAGE_COMPONENTS
 !insertmacro MUI_UNPAGE_INSTFILES
 !insertmacro MUI_LANGUAGE English
@@ -54,9 +56,9 @@ VIAddVersionKey LegalCopyright "MIT licence"
 
 ; Windows lets nobody write to a library that is loaded.
 !macro WaitUntilClosed
-    ${DoWhile} ${FileExists} "$INSTDIR\python\vcruntime140.dll"
+    ${DoWhile} ${FileExists} "$INSTDIR\python\${PYTHON_DLL}"
         ClearErrors
-        FileOpen $0 "$INSTDIR\python\vcruntime140.dll" a
+        FileOpen $0 "$INSTDIR\python\${PYTHON_DLL}" a
         ${IfNot} ${Errors}
             FileClose $0
             ${Break}
@@ -87,10 +89,13 @@ VIAddVersionKey LegalCopyright "MIT licence"
 
 Section
     ; What follows deletes folders by name, so they must be Ridgeline's.
-    ${DirState} "$INSTDIR" $0
-    ${If} $0 == 1
-    ${AndIfNot} ${FileExists} "$INSTDIR\Ridgeline-install.txt"
-        !insertmacro Refuse "$INSTDIR holds other files. Choose a new or empty folder."
+    ${IfNot} ${FileExists} "$INSTDIR\Ridgeline-install.txt"
+        ${If} ${FileExists} "$INSTDIR\python"
+        ${OrIf} ${FileExists} "$INSTDIR\licences"
+        ${OrIf} ${FileExists} "$INSTDIR\bin"
+        ${OrIf} ${FileExists} "$INSTDIR\Uninstall.exe"
+            !insertmacro Refuse "$INSTDIR holds another program. Choose a new or empty folder."
+        ${EndIf}
     ${EndIf}
     ${If} $INSTDIR == "$LOCALAPPDATA\ridgeline"
         !insertmacro Refuse "$INSTDIR is for your chats and models. Choose another folder."

@@ -1,0 +1,29 @@
+"""Keeps other programs' libraries and settings away from the engine. It comes before the bindings are imported."""
+
+import ctypes
+import locale
+import os
+import sys
+
+from core.engine import backends
+
+_REDIRECTIONS = ("LLAMA_CPP_LIB_PATH", "MTMD_CPP_LIB", "GGML_BACKEND_PATH", "CUDA_PATH", "HIP_PATH")
+"""The bindings also fail if either of the last two names a toolkit that is gone."""
+
+
+def prepare() -> None:
+    if (backends.library_folder() / backends.GPU_FOLDER_NAME).is_dir():
+        for name in _REDIRECTIONS:
+            os.environ.pop(name, None)
+    if sys.platform == "win32":
+        # In place of the current folder, which may hold another llama.cpp's ggml.dll.
+        ctypes.windll.kernel32.SetDllDirectoryW(str(backends.library_folder()))
+        # The quantizer opens its output by a narrow name.
+        locale.setlocale(locale.LC_CTYPE, ".UTF-8")
+
+
+def die_if_native(error: Exception) -> None:
+    """On Windows, ctypes turns a crash into an OSError and goes on with whatever memory is left."""
+    if isinstance(error, OSError) and (str(error).startswith("exception:") or (getattr(error, "winerror", 0) or 0) < 0):
+        print(error, file=sys.stderr, flush=True)
+        os._exit(getattr(error, "winerror", None) or 1)
