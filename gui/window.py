@@ -28,6 +28,8 @@ from gui.shared.widgets import column, frame, row
 from gui.status.downloads import Downloads
 from gui.status.gauges import Gauges
 
+TITLE_BAR_PIXELS = 32
+
 
 class PageButton(QToolButton):
     def __init__(self, title: str, icon: str, number: int) -> None:
@@ -53,7 +55,8 @@ class MainWindow(QMainWindow):
     def __init__(self) -> None:
         super().__init__()
         self.setWindowTitle("Ridgeline")
-        self.setMinimumSize(1120, 620)
+        # Cramped below this, but a screen at 200 % may have no more.
+        self.setMinimumSize(QSize(1120, 620).boundedTo(self.screen().availableSize() - QSize(0, TITLE_BAR_PIXELS)))
         self.resize(QSize(1360, 820).boundedTo(self.screen().availableSize()))
         self._waiting: Order | None = None
         self.host = ModelHost(self)
@@ -180,7 +183,9 @@ class MainWindow(QMainWindow):
 
     def _gpus_and_engine(self) -> tuple[Sequence[Gpu], Engine | None]:
         here, session = self.choose.choice.here, self.host.session
-        return here.machine.gpus if here else (), session.engine if session else None
+        if session:
+            return session.plan.planner.machine.gpus, session.engine
+        return here.machine.gpus if here else (), None
 
     def _show_reading(self, reading: sensors.Reading) -> None:
         self.gauges.show_reading(reading)

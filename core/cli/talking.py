@@ -123,5 +123,6 @@ def _warn_of_slowdown(event: Event) -> Event:
     if isinstance(event, watch.Slowdown):
         flags = [word for name, value in event.overrides.items() for word in ENGINE_OPTIONS[name].arguments(value)]
         output.say("")
-        output.warn([f"{event.sentence} Start again{' with ' * bool(flags)}{' '.join(flags)}."])
+        remedy = f"Start again with {' '.join(flags)}." if flags else "Start again, to plan for what is free now."
+        output.warn([f"{event.sentence} {remedy}"])
     return event

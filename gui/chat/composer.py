@@ -10,6 +10,7 @@ from core.chat import attachments
 from core.chat.message import Attachment, Message
 from core.jobs import wait_for
 from gui.chat.tray import Tray
+from gui.shared.focus import hand_focus_on
 from gui.shared.host import ModelHost
 from gui.shared.theme import XS, S
 from gui.shared.widgets import Button, column, row
@@ -84,7 +85,7 @@ class Composer(QFrame):
         self.stop = Button("Stop", self.stopped.emit, "primary", "stop-fill", "Stop the reply (Esc)")
         line = row(self.attach, self.editor, self.send, self.stop, spacing=XS)
         self.setLayout(column(self.tray, line, spacing=0, margin=S))
-        self.setFocusProxy(self.editor)
+        hand_focus_on(self, self.editor)
 
     @property
     def draft(self) -> Message:

@@ -21,6 +21,7 @@ from gui.chat.header import Header
 from gui.chat.sidebar import Sidebar
 from gui.chat.transcript import Transcript, centred
 from gui.chat.welcome import Welcome
+from gui.shared.focus import hand_focus_on
 from gui.shared.host import ModelHost
 from gui.shared.notice import Notice
 from gui.shared.theme import L, M
@@ -57,7 +58,7 @@ class ChatPage(QWidget):
         main.setContentsMargins(L, M, L, M)
         main.setStretchFactor(self._body, 1)
         self.setLayout(row(self.sidebar, main, spacing=0))
-        self.setFocusProxy(self.composer)
+        hand_focus_on(self, self.composer)
         self.setAcceptDrops(True)
         self._connect()
         self._add_shortcuts()

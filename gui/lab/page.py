@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QStackedWidget, QTabWidget, QWidget
 from gui.lab.forms import FORMS
 from gui.lab.panel import Panel
 from gui.lab.runner import Runner
+from gui.shared.focus import hand_focus_on
 from gui.shared.host import ModelHost, Order
 from gui.shared.starters import starter_buttons
 from gui.shared.theme import L, M
@@ -39,7 +40,7 @@ class LabPage(QWidget):
         layout = column(self._body)
         layout.setContentsMargins(L, M, L, M)
         self.setLayout(layout)
-        self.setFocusProxy(self.tabs)
+        hand_focus_on(self, self.tabs)
         self.runner.changed.connect(self._draw)
         self._draw()
 

@@ -67,7 +67,6 @@ class Panel(QWidget):
         charts = frame(column(self._heading, self._empty, self.plot, self.table, margin=M), "panel")
         self.setLayout(row(charts, side, spacing=M, margin=0))
         self.setContentsMargins(0, S, 0, 0)
-        self.setFocusProxy(self.run)
 
         runner.changed.connect(self._follow_runner)
         runner.measured.connect(self._show_live)

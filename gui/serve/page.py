@@ -17,6 +17,7 @@ from core.store import Store
 from gui.chat.code import CodeBlock
 from gui.chat.copying import CopyButton
 from gui.settings.section import setting
+from gui.shared.focus import hand_focus_on
 from gui.shared.host import ModelHost
 from gui.shared.notice import Notice
 from gui.shared.saving import in_order
@@ -100,7 +101,7 @@ class ServePage(QWidget):
         layout = column(heading, scrolling(columns), spacing=M)
         layout.setContentsMargins(L, M, L, M)
         self.setLayout(layout)
-        self.setFocusProxy(self.switch)
+        hand_focus_on(self, self.switch)
 
         self._refresh = QTimer(self, interval=REFRESH_MS)
         self._refresh.timeout.connect(self._show_traffic)

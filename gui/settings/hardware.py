@@ -76,10 +76,8 @@ class HardwareSection(Section):
 
     def show_machine(self, machine: Machine) -> None:
         usable = {gpu.identity: gpu for gpu in machine.gpus if gpu.backend and gpu.backend != "rpc"}
-        in_use = (
-            f"{backends.title(machine.backend)} is in use." if usable else "No GPU is in use: models run on the CPU."
-        )
-        self.backend_caption.setText(f"{in_use} A change applies to the next model that is loaded.")
+        site = f"the GPU, with {backends.title(machine.backend)}" if usable else "the CPU"
+        self.backend_caption.setText(f"The next model loads on {site}.")
         self.backend_warnings.show_text(" ".join(machine.warnings))
         if usable.keys() == self.switches.keys():
             return

@@ -48,7 +48,7 @@ class DownloadRow(QWidget):
         self._reconnecting = QTimer(self, singleShot=True)
         self._reconnecting.timeout.connect(self._run)
         self.stage = ElidedLabel(order.title, "strong")
-        self.stage.setFixedWidth(320)
+        self.stage.setMaximumWidth(320)
         self.bar = Bar(f"Download of {order.title}")
         self.figures = Label(role="muted")
         self.figures.setMinimumWidth(280)
@@ -59,9 +59,10 @@ class DownloadRow(QWidget):
         policy = self._meanwhile.sizePolicy()
         policy.setRetainSizeWhenHidden(True)  # The rows' bars stay in line.
         self._meanwhile.setSizePolicy(policy)
-        self._progress = frame(
-            row(self.stage, self.bar, self.figures, self._meanwhile, self.pause, self.cancel, spacing=M)
-        )
+        line = row(self.stage, self.bar, self.figures, self._meanwhile, self.pause, self.cancel, spacing=M)
+        line.setStretch(0, 3)
+        line.setStretch(1, 2)
+        self._progress = frame(line)
         load = Button("Load and chat", self._hand_over, icon="play")
         self.ready = frame(
             row(ElidedLabel(f"{order.title} is ready", "strong"), None, load, Button("Dismiss", self.leave), spacing=M)

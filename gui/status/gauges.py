@@ -110,6 +110,7 @@ class Gauges(QFrame):
                 self._vram_row.addWidget(gauge, 1)
             self._layout.setStretchFactor(self._vram_row, 12 * len(self.vram))
         if not gpus:
+            self.vram[0].title.setText("VRAM")
             self.vram[0].show_value("No GPU")
         for gauge, gpu in zip(self.vram, gpus, strict=False):
             _show_vram(gauge, gpu)

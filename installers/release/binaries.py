@@ -49,7 +49,6 @@ def needed_among(candidates: Iterable[Path], users: Iterable[Path]) -> set[Path]
 
 def look_beside_itself(path: Path) -> None:
     """Conda's compilers write their own folder into what they link."""
-    workshop.run(conda.tool("packers", "patchelf"), "--remove-rpath", path)
     workshop.run(conda.tool("packers", "patchelf"), "--set-rpath", "$ORIGIN", path)
 
 

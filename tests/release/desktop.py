@@ -49,7 +49,7 @@ class Desktop:
         (folder := workshop.folder("screenshots")).mkdir(exist_ok=True)
         self.call("import", "-window", "root", folder / f"{name}.png")
 
-    def chat(self, data_folder, name, title="^Ridgeline$"):
+    def chat(self, data_folder, name, program="ridgeline"):
         """The app was opened with a model file, so it is on the Models page."""
 
         def count(words):
@@ -58,7 +58,7 @@ class Desktop:
 
         loads, before = count("Loading"), len(answers(data_folder))
         try:
-            window = wait_for(lambda: self.call("xdotool", "search", "--onlyvisible", "--name", title).split())[-1]
+            window = wait_for(lambda: self.call("xdotool", "search", "--onlyvisible", "--class", program).split())[-1]
             self.call("xdotool", "windowmove", window, 0, 0, "windowfocus", window)
             load_and_chat = ("xdotool", "mousemove", 1100, 575, "click", 1)
             wait_for(lambda: count("Loading") > loads, lambda: self.call(*load_and_chat))

@@ -44,6 +44,8 @@ def lavapipe(monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(prefix / "lib"))
     # llama.cpp passes over a software device unless it is named.
     monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0")
+    # With cooperative matrices it writes nonsense. llama.cpp's own tests switch them off for lavapipe too.
+    monkeypatch.setenv("GGML_VK_DISABLE_COOPMAT", "1")
 
 
 def loaded(model, python=APP / "python/bin/python3", **overrides):

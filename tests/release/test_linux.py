@@ -65,7 +65,7 @@ def test_the_deb(minimal, built, desktop, starter_hub):
         for path in (sockets, sockets / "screen"):
             shutil.chown(path, USER_ID)
         with running(app := system.start("ridgeline", model, WAYLAND_DISPLAY="screen", XDG_RUNTIME_DIR="/run/user")):
-            desktop.chat(data, "deb-wayland", title="Weston")
+            desktop.chat(data, "deb-wayland", program="weston")
             assert any("libqwayland" in part.path for part in psutil.Process(app.pid).memory_maps())
 
     system.run("dpkg", "--purge", "ridgeline", as_root=True)

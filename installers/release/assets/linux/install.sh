@@ -37,7 +37,7 @@ for name in licences python ridgeline share uninstall; do
         fail "$prefix holds other files. Choose a new or empty folder with --prefix."
     fi
 done
-if readlink /proc/[0-9]*/exe 2>/dev/null | grep -qxF -- "$prefix/python/bin/python3"; then
+if [ -n "$(find -L /proc/[0-9]*/exe -maxdepth 0 -samefile "$prefix/python/bin/python3" 2>/dev/null)" ]; then
     fail "Ridgeline is running. Close it, then run this again."
 fi
 mkdir -p -- "${prefix%/*}/" 2>/dev/null || true
