@@ -55,9 +55,10 @@ class MainWindow(QMainWindow):
     def __init__(self) -> None:
         super().__init__()
         self.setWindowTitle("Ridgeline")
+        room = self.screen().availableSize() - QSize(0, TITLE_BAR_PIXELS)
         # Cramped below this, but a screen at 200 % may have no more.
-        self.setMinimumSize(QSize(1120, 620).boundedTo(self.screen().availableSize() - QSize(0, TITLE_BAR_PIXELS)))
-        self.resize(QSize(1360, 820).boundedTo(self.screen().availableSize()))
+        self.setMinimumSize(QSize(1120, 620).boundedTo(room))
+        self.resize(QSize(1360, 820).boundedTo(room))
         self._waiting: Order | None = None
         self.host = ModelHost(self)
         self.choose = ChoosePage(self.host)

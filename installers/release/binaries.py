@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from installers.release import conda, workshop
 
-_ELF, _PE = b"\x7fELF", b"MZ\x90\x00"
+_ELF = b"\x7fELF"
+_WINDOWS_SUFFIXES = (".dll", ".exe", ".pyd")
 
 
 class Needs(NamedTuple):
@@ -16,7 +17,9 @@ class Needs(NamedTuple):
 
 
 def under(place: Path) -> list[Path]:
-    return sorted(path for path in place.rglob("*") if path.is_file() and _kind(path) in (_ELF, _PE))
+    return sorted(
+        path for path in place.rglob("*") if path.is_file() and (path.suffix in _WINDOWS_SUFFIXES or _is_elf(path))
+    )
 
 
 def key_of(name: str) -> str:
@@ -25,7 +28,7 @@ def key_of(name: str) -> str:
 
 
 def needs_of(path: Path) -> Needs:
-    target = "x86_64-conda-linux-gnu" if _kind(path) == _ELF else "x86_64-w64-mingw32"
+    target = "x86_64-conda-linux-gnu" if _is_elf(path) else "x86_64-w64-mingw32"
     return parse_needs(workshop.run(conda.tool("compilers", f"{target}-objdump"), "--private-headers", path))
 
 
@@ -52,6 +55,6 @@ def look_beside_itself(path: Path) -> None:
     workshop.run(conda.tool("packers", "patchelf"), "--set-rpath", "$ORIGIN", path)
 
 
-def _kind(path: Path) -> bytes:
+def _is_elf(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(4)
+        return file.read(4) == _ELF

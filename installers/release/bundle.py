@@ -14,8 +14,8 @@ from installers.release.workshop import System
 
 PACKAGES = ("core", "gui", "resources")
 _COMPILER_LIBRARIES = {
-    "linux": [("python-linux", "lib/libgomp.so.1")],
-    "windows": [("compilers", "x86_64-w64-mingw32/lib/*.dll"), ("python-windows", "Library/bin/libwinpthread-1.dll")],
+    "linux": ("python-linux", "lib/libgomp.so.1"),
+    "windows": ("compilers", "x86_64-w64-mingw32/lib/*.dll"),
 }
 
 
@@ -73,10 +73,8 @@ def _add_engine(bundle: Bundle, built: Path) -> None:
             (place / path.name).symlink_to(path.readlink())
         else:
             _add_library(bundle, path, place)
-    offered = [
-        path for name, pattern in _COMPILER_LIBRARIES[bundle.system] for path in conda.environment(name).glob(pattern)
-    ]
-    for library in binaries.needed_among(offered, binaries.under(bundle.engine)):
+    environment, pattern = _COMPILER_LIBRARIES[bundle.system]
+    for library in binaries.needed_among(conda.environment(environment).glob(pattern), binaries.under(bundle.engine)):
         _add_library(bundle, library, bundle.engine)
 
 

@@ -28,11 +28,12 @@ WISHES = {
     "shaders": Wish("linux-64", "shaderc spirv-tools>=2026.4"),
     "packers": Wish("linux-64", f"{_FETCHERS} uv patchelf resvg"),
     "python-linux": Wish("linux-64", f"{_PYTHON} xcb-util-cursor xcb-util-wm xcb-util-keysyms"),
-    "python-windows": Wish("win-64", f"{_PYTHON} libwinpthread"),
+    "python-windows": Wish("win-64", _PYTHON),
     "fetchers-windows": Wish("win-64", _FETCHERS),
     "cuda-linux": Wish(
         "linux-64",
-        "cuda-version=12.9 cuda-nvcc-tools cuda-nvcc-impl cuda-cudart-dev cuda-driver-dev cuda-cccl libcublas-dev",
+        "cuda-version=12.9 cuda-nvcc-tools cuda-nvcc-impl cuda-cudart-dev cuda-driver-dev cuda-cccl "
+        "cuda-nvml-dev libcublas-dev",
     ),
     "checkers": Wish("linux-64", "actionlint shellcheck"),
     "lavapipe": Wish("linux-64", "mesa-lavapipe libvulkan-loader"),

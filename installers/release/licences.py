@@ -46,7 +46,7 @@ def write(place: Path, parts: list[Part]) -> None:
         for name, text in part.texts.items():
             (place / part.name / name).parent.mkdir(parents=True, exist_ok=True)
             (place / part.name / name).write_bytes(text)
-    index = sorted((f"{part.name:<24}{part.version:<24}{part.licence}" for part in parts), key=str.lower)
+    index = sorted((f"{part.name:<32}{part.version:<20}{part.licence}" for part in parts), key=str.lower)
     (place / "README.txt").write_text(workshop.filled(ASSETS / "licences.txt", index="\n".join(index)), "utf-8")
 
 
@@ -79,7 +79,7 @@ def _engine_parts(runtime: Runtime) -> Iterator[Part]:
     texts = _texts(compilers / "share" / "licenses" / "gcc")
     texts |= _texts(_compiler_package("binutils_impl_linux-64").licence_folder, "COPYING3")
     yield Part("GCC-runtime", gcc.version, gcc.licence, texts)
-    for name in ("libvulkan-headers", *(["icu"] if runtime.system == "linux" else [])):
+    for name in ("libvulkan-headers", "icu" if runtime.system == "linux" else "mingw-w64-ucrt-x86_64-headers-git"):
         package = _compiler_package(name)
         yield Part(name, "", package.licence, _texts(package.licence_folder))
 

@@ -12,12 +12,12 @@ PATIENCE_S = 300
 QUESTION = "What is the capital of France?"
 
 
-def wait_for(condition, meanwhile=lambda: None):
+def wait_for(condition, meanwhile=lambda: None, every_s=2):
     deadline_s = time.monotonic() + PATIENCE_S
     while not (found := condition()):
         assert time.monotonic() < deadline_s, "It never happened."
         meanwhile()
-        time.sleep(2)
+        time.sleep(every_s)
     return found
 
 
@@ -33,11 +33,15 @@ def answers(data_folder):
 class Desktop:
     def __init__(self):
         self._server = subprocess.Popen(
-            ["Xvfb", "-displayfd", "1", "-screen", "0", "1280x720x24"], stdout=subprocess.PIPE
+            ["Xvfb", "-displayfd", "1", "-screen", "0", "1440x900x24"], stdout=subprocess.PIPE
         )
         self.display = f":{int(self._server.stdout.readline())}"
 
+        self._manager = subprocess.Popen(["openbox"], env=os.environ | {"DISPLAY": self.display})
+
     def close(self):
+        self._manager.terminate()
+        self._manager.wait()
         self._server.terminate()
         self._server.communicate()
 
@@ -49,6 +53,12 @@ class Desktop:
         (folder := workshop.folder("screenshots")).mkdir(exist_ok=True)
         self.call("import", "-window", "root", folder / f"{name}.png")
 
+    def _click_load_and_chat(self, window):
+        size = dict(line.split("=") for line in self.call("xdotool", "getwindowgeometry", "--shell", window).split())
+        self.call(
+            "xdotool", "mousemove", "--window", window, int(size["WIDTH"]) - 180, int(size["HEIGHT"]) - 145, "click", 1
+        )
+
     def chat(self, data_folder, name, program="ridgeline"):
         """The app was opened with a model file, so it is on the Models page."""
 
@@ -59,9 +69,8 @@ class Desktop:
         loads, before = count("Loading"), len(answers(data_folder))
         try:
             window = wait_for(lambda: self.call("xdotool", "search", "--onlyvisible", "--class", program).split())[-1]
-            self.call("xdotool", "windowmove", window, 0, 0, "windowfocus", window)
-            load_and_chat = ("xdotool", "mousemove", 1100, 575, "click", 1)
-            wait_for(lambda: count("Loading") > loads, lambda: self.call(*load_and_chat))
+            # Seldom, because a second click there would cancel the loading.
+            wait_for(lambda: count("Loading") > loads, lambda: self._click_load_and_chat(window), every_s=20)
             self.call("xdotool", "type", QUESTION)
             wait_for(lambda: len(answers(data_folder)) > before, lambda: self.call("xdotool", "key", "Return"))
             wait_for(lambda: "Paris" in answers(data_folder)[-1])

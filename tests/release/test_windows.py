@@ -31,10 +31,14 @@ def user_path(wine):
     return re.search(r'^"Path"=(?:str\(2\):)?"(.*)"$', wine.registry(), re.MULTILINE | re.IGNORECASE)[1]
 
 
+def set_user_path(wine, text):
+    wine.run("reg", "add", r"HKCU\Environment", "/f", "/v", "Path", "/t", "REG_EXPAND_SZ", "/d", text)
+    return user_path(wine)
+
+
 def test_from_installing_to_uninstalling(wine, setup, desktop, starter_hub):
     app, data = wine.profile / "AppData/Local/Programs/Ridgeline", wine.profile / "AppData/Local/ridgeline"
-    wine.run("reg", "add", r"HKCU\Environment", "/v", "Path", "/t", "REG_EXPAND_SZ", "/d", LONG_PATH)
-    path_before = user_path(wine)
+    path_before = set_user_path(wine, r"%USERPROFILE%\tools")
     wine.run(setup, "/S")
     assert user_path(wine).startswith(f"{path_before};")
     for entry in (f'"DisplayVersion"="{__version__}"', r"gguf\\OpenWithProgids", r"Ridgeline.gguf\\shell\\open"):
@@ -46,7 +50,9 @@ def test_from_installing_to_uninstalling(wine, setup, desktop, starter_hub):
     )
     assert "(Vulkan0)" in wine.run("cmd", "/c", "ridgeline", "detect", GGML_VK_VISIBLE_DEVICES="0")
     model = wine.windows_path(next(data.glob("models/starter/*.gguf")))
-    wine.start("start", "/ProgIDOpen", "Ridgeline.gguf", model).wait()
+    # Wine's shell does not read a user's own file types, so this does what Explorer would with the entry.
+    assert r'Ridgeline.exe\" \"%1\""' in wine.registry()
+    wine.start("start", wine.windows_path(app / "Ridgeline.exe"), model).wait()
     desktop.chat(data, "windows")
     wine.run(setup, "/S", status=2)
     wine.close()
@@ -61,7 +67,9 @@ def test_from_installing_to_uninstalling(wine, setup, desktop, starter_hub):
 
     (wine.drive / "Tools/python").mkdir(parents=True)
     wine.run(setup, "/S", r"/D=C:\Tools", status=2)
+    path_before = set_user_path(wine, LONG_PATH)
     wine.run(setup, "/S", r"/D=C:\Elsewhere")
+    assert user_path(wine) == path_before + r";C:\\Elsewhere\\bin"
     wine.run(r"C:\Elsewhere\Uninstall.exe", "/S", "/PURGE")
     wine.wait()
     assert (data.exists(), (wine.drive / "Elsewhere").exists()) == (False, False)
