@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.report import report, scratch_home
-from tests.support import random_models
+from tests.support import random_models, sparse
 from tests.support.hub import LoopbackHub
 
 MODEL, SMALL_MODEL = "someone/large-GGUF/large-Q4_K_M.gguf", "someone/small-GGUF/small-Q4_K_M.gguf"
@@ -44,7 +44,7 @@ def compare(folder: Path, hub: LoopbackHub, size_gb: float, repeats: int) -> Non
     # A real header before a hole, so that the server reads no disk.
     source = random_models.write(folder / "large.gguf", "tiny-llama")
     hub.publish(SMALL_MODEL, Path(shutil.copy(source, folder / "small.gguf")))
-    os.truncate(source, round(size_gb * 1e9))
+    sparse.grow(source, round(size_gb * 1e9))
     started_s = time.perf_counter()
     with source.open("rb") as file:
         hub.publish(MODEL, source, hashlib.file_digest(file, "sha256").hexdigest())

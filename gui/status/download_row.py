@@ -59,10 +59,10 @@ class DownloadRow(QWidget):
         policy = self._meanwhile.sizePolicy()
         policy.setRetainSizeWhenHidden(True)  # The rows' bars stay in line.
         self._meanwhile.setSizePolicy(policy)
-        line = row(self.stage, self.bar, self.figures, self._meanwhile, self.pause, self.cancel, spacing=M)
-        line.setStretch(0, 3)
-        line.setStretch(1, 2)
-        self._progress = frame(line)
+        layout = row(self.stage, self.bar, self.figures, self._meanwhile, self.pause, self.cancel, spacing=M)
+        layout.setStretch(0, 3)
+        layout.setStretch(1, 2)
+        self._progress = frame(layout)
         load = Button("Load and chat", self._hand_over, icon="play")
         self.ready = frame(
             row(ElidedLabel(f"{order.title} is ready", "strong"), None, load, Button("Dismiss", self.leave), spacing=M)

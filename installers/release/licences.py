@@ -58,7 +58,8 @@ def python_parts(site: Path) -> Iterator[Part]:
         }
         if module := _IN_SOURCE_COMMENT.get(about["Name"]):
             lines = (site / module).read_bytes().splitlines(keepends=True)
-            texts["LICENSE"] = b"".join(takewhile(lambda line: line.startswith(b"#"), lines))
+            comment = takewhile(lambda line: line.startswith(b"#"), lines)
+            texts["LICENSE"] = b"".join(comment)
         licence = about["License-Expression"] or about["License"] or "see its folder"
         yield Part(about["Name"], about["Version"], licence.splitlines()[0], texts)
 

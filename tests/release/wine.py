@@ -10,11 +10,13 @@ class Wine:
     def __init__(self, display):
         self.system = Debian.cached("trixie", *PACKAGES)
         self.system.add_user()
-        # NumPy calls functions that Wine's C runtime lacks. Windows has the real one.
-        self.system.variables |= {"DISPLAY": display, "WINEDEBUG": "-all", "WINEDLLOVERRIDES": "mscoree,mshtml="}
+        # The menu builder would put entries of its own for Ridgeline in the registry.
+        switched_off = "mscoree,mshtml,winemenubuilder.exe="
+        self.system.variables |= {"DISPLAY": display, "WINEDEBUG": "-all", "WINEDLLOVERRIDES": switched_off}
         self.system.run("wine", "wineboot", "--init")
         self.wait()
         self.drive = self.system.path(self.system.home) / ".wine/drive_c"
+        # NumPy calls functions that Wine's C runtime lacks. Windows has the real one.
         workshop.copy(
             conda.environment("python-windows") / "ucrtbase.dll", self.drive / "windows/system32/ucrtbase.dll"
         )

@@ -16,6 +16,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Quant
 
 import resources
+from tests.support import sparse
 
 Dimensions = tuple[int, ...]
 TEMPLATE = (
@@ -103,7 +104,7 @@ def write(
             position += size_of(tensor)
             while not hollow and file.tell() < position:
                 file.write(_filling(tensor, quant_of(tensor), random)[: position - file.tell()])
-        file.truncate(writer.ggml_pad(position, writer.data_alignment))
+    sparse.grow(path, writer.ggml_pad(position, writer.data_alignment))
     return path
 
 

@@ -5,6 +5,7 @@ from core.chat import attachments, pdf
 from core.chat.images import pixels_of
 from core.errors import RidgelineError
 from core.jobs import finish
+from tests.support import sparse
 from tests.support.documents import write_pdf
 
 SENTENCE = "The ridge is the line where two slopes meet."
@@ -66,7 +67,7 @@ def test_a_pdf_gives_its_text_and_its_scans_as_pictures(tmp_path):
         ("a.docx", lambda path: path.write_bytes(b"PK\3\4" + bytes(range(256)) * 9), "is not text, a PDF"),
         ("a.txt", lambda path: path.write_bytes(b""), "is empty"),
         ("a.txt", lambda path: path.write_bytes(b"x" * (attachments.MAX_TEXT_BYTES + 1)), "limit of 10 MB"),
-        ("a.iso", lambda path: path.open("wb").truncate(10**10), "10.0 GB, and the limit is 500 MB"),
+        ("a.iso", lambda path: sparse.grow(path, 10**10), "10.0 GB, and the limit is 500 MB"),
         ("a", lambda path: path.mkdir(), "is a folder"),
         ("a", lambda path: None, "There is no file"),
     ],
