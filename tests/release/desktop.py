@@ -10,6 +10,8 @@ from installers.release import workshop
 
 PATIENCE_S = 300
 QUESTION = "What is the capital of France?"
+MEASURED_CHAT = ("chat", "starter", "--prompt", "Write an essay about Paris.", "--temp", "0", "-n", "40")
+"""A short reply's speed is not stored."""
 
 
 def wait_for(condition, meanwhile=lambda: None, every_s=2):

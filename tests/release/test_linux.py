@@ -9,7 +9,7 @@ import pytest
 from core import __version__
 from installers.release import linux, workshop
 from tests.release.debian import USER_ID, Debian
-from tests.release.desktop import QUESTION, answers, wait_for
+from tests.release.desktop import MEASURED_CHAT, QUESTION, answers, wait_for
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -43,7 +43,7 @@ def test_the_deb(minimal, built, desktop, starter_hub):
     package = system.receive(built("ridgeline_{}_amd64.deb"))
     system.apt_install(package)
     assert has_no_tools(system)
-    assert "Paris" in system.run("ridgeline", "chat", "starter", "--prompt", QUESTION, HF_ENDPOINT=starter_hub)
+    assert "Paris" in system.run("ridgeline", *MEASURED_CHAT, HF_ENDPOINT=starter_hub)
     workshop.run("desktop-file-validate", system.path("/usr/share/applications/ridgeline.desktop"))
     (metainfo,) = system.path("/usr/share/metainfo").glob("*ridgeline*")
     # Ridgeline has no home page yet.

@@ -9,7 +9,7 @@ from installers.places import ROOT
 from installers.release import pypi, workshop
 from installers.release.runtime import Runtime
 from tests.conftest import SOURCES_FOLDER
-from tests.release.desktop import QUESTION, answers
+from tests.release.desktop import MEASURED_CHAT, answers
 from tests.release.wine import Wine
 
 pytestmark = pytest.mark.timeout(5400)
@@ -45,9 +45,7 @@ def test_from_installing_to_uninstalling(wine, setup, desktop, starter_hub):
         assert entry in wine.registry()
     assert list(wine.profile.glob("**/Start Menu/Programs/Ridgeline.lnk"))
 
-    assert "Paris" in wine.run(
-        "cmd", "/c", "ridgeline", "chat", "starter", "--prompt", QUESTION, HF_ENDPOINT=starter_hub
-    )
+    assert "Paris" in wine.run("cmd", "/c", "ridgeline", *MEASURED_CHAT, HF_ENDPOINT=starter_hub)
     assert "(Vulkan0)" in wine.run("cmd", "/c", "ridgeline", "detect", GGML_VK_VISIBLE_DEVICES="0")
     model = wine.windows_path(next(data.glob("models/starter/*.gguf")))
     # Wine's shell does not read a user's own file types, so this does what Explorer would with the entry.
@@ -90,7 +88,7 @@ def test_the_core_tests_on_windows_python(wine, setup, starter_sources, tmp_path
             opened.extractall(python.site)
     workshop.copy(SOURCES_FOLDER, wine.profile / "AppData/Local/ridgeline/Cache/test-sources")
     wine.give_to_user(wine.drive)
-    command = r"cd C:\checkout && C:\Ridgeline\python\python.exe -m pytest -q tests/core"
+    command = r"cd /d C:\checkout && C:\Ridgeline\python\python.exe -m pytest -v tests/core"
     with (log := workshop.folder("core-tests-under-wine.txt")).open("w") as output:
         assert wine.start("cmd", "/c", command, output=output, CI="true").wait() == 0, log.read_text(errors="replace")[
             -6000:
