@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from io import TextIOWrapper
 from pathlib import Path
 from typing import IO, Any
 
@@ -83,6 +84,8 @@ def connect_to_parent(on_message: Callable[[Any], None]) -> Callable[[object], N
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    if isinstance(sys.stderr, TextIOWrapper):  # As the parent reads it, whatever Windows' code page.
+        sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
     # Ctrl+C reaches the whole terminal; what it means is the parent's decision.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform == "win32":

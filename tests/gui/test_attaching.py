@@ -40,7 +40,8 @@ def test_the_vision_starter_sees_a_pasted_screenshot(user, window, installed_sta
 
 
 def test_each_attachment_shows_its_cost_and_that_is_what_it_takes(user, load, tmp_path):
-    chat = load(f"-c 4096 -n 2 --ignore-eos --mmproj {random_projector.write(tmp_path / 'mmproj.gguf')}")
+    projector = random_projector.write(tmp_path / "mmproj.gguf")
+    chat = load(f'-c 4096 -n 2 --ignore-eos --mmproj "{projector}"')
     (tmp_path / "a.py").write_text("x = 1")
     drop(chat, tmp_path / "a.py", write_pdf(tmp_path / "b.pdf", "Hello"))
     paste_screenshot(chat, "red")

@@ -6,7 +6,7 @@ import pytest
 
 from core import __version__
 from installers.places import ROOT
-from installers.release import pypi, workshop
+from installers.release import conda, pypi, workshop
 from installers.release.runtime import Runtime
 from tests.conftest import SOURCES_FOLDER
 from tests.release.desktop import MEASURED_CHAT, answers
@@ -71,6 +71,15 @@ def test_from_installing_to_uninstalling(wine, setup, desktop, starter_hub):
     wine.run(r"C:\Elsewhere\Uninstall.exe", "/S", "/PURGE")
     wine.wait()
     assert (data.exists(), (wine.drive / "Elsewhere").exists()) == (False, False)
+
+
+def test_a_backend_that_crashes_gives_way(wine, setup, tmp_path):
+    wine.run(setup, "/S", r"/D=C:\Ridgeline")
+    (source := tmp_path / "crash.c").write_text("void ggml_backend_init(void) { *(volatile int *)0 = 1; }")
+    library = next(wine.drive.glob("Ridgeline/**/ggml-vulkan.dll")).with_name("ggml-cuda.dll")
+    workshop.run(conda.tool("compilers", "x86_64-w64-mingw32-gcc"), "-shared", source, "-o", library)
+    found = wine.run(r"C:\Ridgeline\bin\ridgeline.exe", "detect", GGML_VK_VISIBLE_DEVICES="0")
+    assert "The CUDA backend crashed or hung as it started, so models run on Vulkan" in " ".join(found.split())
 
 
 def test_the_core_tests_on_windows_python(wine, setup, starter_sources, tmp_path):

@@ -11,6 +11,7 @@ from core.engine.worker.decoder import Decoder
 from core.engine.worker.model import Model
 from core.engine.worker.request import Request
 from core.engine.worker.slot import cells_of
+from core.engine.worker.threads import bearable
 from core.engine.worker.tokenizing import tokenize
 from core.errors import EngineError, explain
 from core.jobs import Progress
@@ -88,7 +89,7 @@ class Dispatcher:
             case protocol.Quantize():
                 return quantizing.quantize(command)
             case protocol.Share(address, devices, threads):
-                return backend.share(address, devices, threads)
+                return backend.share(address, devices, bearable(threads))
         raise TypeError(f"not a command: {command!r}")
 
     def _loaded_model(self) -> Model:

@@ -11,6 +11,7 @@ import llama_cpp
 from core.engine.protocol import ModelInfo
 from core.engine.worker import backend, log
 from core.engine.worker.projector import Projector
+from core.engine.worker.threads import bearable
 from core.engine.worker.vocabulary import Vocabulary
 from core.settings import Settings
 
@@ -43,7 +44,7 @@ class Model(AbstractContextManager["Model"]):
         try:
             if projector_path:
                 device = devices[0] if devices and settings.mmproj_offload else None
-                self.projector = Projector(projector_path, handle, device, settings.threads)
+                self.projector = Projector(projector_path, handle, device, bearable(settings.threads))
                 self.identity += _identity(projector_path)
         except Exception:
             self.close()

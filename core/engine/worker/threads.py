@@ -1,6 +1,8 @@
 """The CPU threads of one context. Without a pool, a build that lacks OpenMP starts new ones for every graph."""
 
 import ctypes
+import os
+import sys
 from ctypes import c_bool, c_int, c_uint32, c_void_p
 
 import llama_cpp
@@ -21,6 +23,11 @@ class _Parameters(ctypes.Structure):
 
 _set_defaults = backend.function("ggml_threadpool_params_init", None, c_void_p, c_int)
 _attach = backend.function("llama_attach_threadpool", None, c_void_p, c_void_p, c_void_p)
+
+
+def bearable(count: int) -> int:
+    """The Windows build's threads spin while they wait, so with more of them than CPUs a token takes seconds."""
+    return min(count, os.cpu_count() or count) if sys.platform == "win32" else count
 
 
 class ThreadPool:

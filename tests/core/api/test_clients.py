@@ -88,9 +88,8 @@ def test_anthropic(serve, installed_starters):
 
 
 def test_reasoning_images_and_template_switches(serve, random_model, tmp_path):
-    served = serve(
-        random_model("tiny-moe"), f"-c 1024 --ignore-eos --mmproj {random_projector.write(tmp_path / 'mmproj.gguf')}"
-    )
+    projector = random_projector.write(tmp_path / "mmproj.gguf")
+    served = serve(random_model("tiny-moe"), f'-c 1024 --ignore-eos --mmproj "{projector}"')
     png = base64.b64encode(picture("red").pictures[0]).decode()
     part = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{png}"}}
     seen = served.openai.chat.completions.create(

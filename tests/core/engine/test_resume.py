@@ -162,8 +162,10 @@ def test_a_replaced_file_is_stale(random_model, shelf, tmp_path):
     path, messages = shutil.copy(random_model("tiny-moe"), tmp_path / "model.gguf"), [Message("user", STORY)]
     (worker := Worker(path, None)).ask(messages, shelf)
     worker.reopen()
+    # Windows lets nobody replace a file that is loaded.
+    worker.run(LoadModel(other := random_model("tiny-moe", "Q8_0"), None, SETTINGS))
     path.unlink()
-    shutil.copy(random_model("tiny-moe", "Q8_0"), path)
+    shutil.copy(other, path)
     assert Worker(path, None).ask(messages, shelf).cached_tokens == 0
 
 

@@ -1,4 +1,5 @@
 import random
+import sys
 from dataclasses import replace
 
 import pytest
@@ -91,6 +92,7 @@ def test_tuned_settings_never_cost_the_cache_its_precision():
     assert {tuned.ubatch_size for _, tuned in pairs} == {512, 2048}
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="there the engine never starts more threads than CPUs")
 def test_on_the_real_engine_it_cures_too_many_threads(random_model, monkeypatch):
     monkeypatch.setattr(tuner, "TIMING_S", 0.2)
     monkeypatch.setattr(knobs, "candidates", lambda *_, **__: [Candidate({"threads": 1}, "either")])
