@@ -55,7 +55,8 @@ def loaded(model, python=APP / "python/bin/python3", **overrides):
 
 @pytest.mark.parametrize("layers", [99, 12])
 def test_vulkan_holds_what_was_planned(lavapipe, starter, layers):
-    found = loaded(starter, device="Vulkan0", n_gpu_layers=layers, ctx_size=8192)
+    # Its "VRAM" is the whole computer's RAM, which wanders by hundreds of MB, so the cache is made large.
+    found = loaded(starter, device="Vulkan0", n_gpu_layers=layers, parallel=10, ctx_size=10 * 8192)
     assert "Paris" in found["text"]
     assert found["held"]["Vulkan0"] == pytest.approx(found["planned"]["Vulkan0"], rel=0.03)
     (before,), (after,) = found["free"]
