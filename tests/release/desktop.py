@@ -38,12 +38,14 @@ class Desktop:
             ["Xvfb", "-displayfd", "1", "-screen", "0", "1440x900x24"], stdout=subprocess.PIPE
         )
         self.display = f":{int(self._server.stdout.readline())}"
-
         self._manager = subprocess.Popen(["openbox"], env=os.environ | {"DISPLAY": self.display})
 
-    def close(self):
+    def stop_window_manager(self):
         self._manager.terminate()
         self._manager.wait()
+
+    def close(self):
+        self.stop_window_manager()
         self._server.terminate()
         self._server.communicate()
 

@@ -56,6 +56,7 @@ def test_the_deb(minimal, built, desktop, starter_hub):
         desktop.chat(data, "deb-x11")
 
     system.run("dpkg", "--install", package, as_root=True)
+    desktop.stop_window_manager()  # Under it, clicks do not reach Weston.
     sockets = system.path("/run/user")
     sockets.mkdir(exist_ok=True)
     compositor = ["weston", "--backend=x11-backend.so", "--use-pixman", "--shell=kiosk-shell.so", "--socket=screen"]
