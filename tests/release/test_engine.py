@@ -46,6 +46,8 @@ def lavapipe(monkeypatch):
     monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0")
     # With cooperative matrices it writes nonsense. llama.cpp's own tests switch them off for lavapipe too.
     monkeypatch.setenv("GGML_VK_DISABLE_COOPMAT", "1")
+    # It keeps its memory in a file there, and Linux counts a file's pages as free unless the folder is in RAM.
+    monkeypatch.setenv("XDG_RUNTIME_DIR", "/dev/shm")
 
 
 def loaded(model, python=APP / "python/bin/python3", **overrides):
@@ -60,7 +62,7 @@ def test_vulkan_holds_what_was_planned(lavapipe, starter, layers):
     assert "Paris" in found["text"]
     assert found["held"]["Vulkan0"] == pytest.approx(found["planned"]["Vulkan0"], rel=0.03)
     (before,), (after,) = found["free"]
-    assert before - after > found["held"]["Vulkan0"] / 2
+    assert before - after == pytest.approx(sum(found["held"].values()), rel=0.25)
 
 
 @pytest.mark.parametrize(("cpu", "variant"), [("Nehalem", "sse42"), ("SandyBridge", "sandybridge")])
