@@ -19,7 +19,7 @@ LARGEST_CARVE_OUT_BYTES = 2 * GIB
 
 
 def detect(rpc_servers: Sequence[str] = (), running: Engine | None = None) -> Machine:
-    round_trips_s = {address: links.round_trip_s(address) for address in rpc_servers}
+    round_trips_s = {address: links.round_trip_s(address, is_in_use=running is not None) for address in rpc_servers}
     with ThreadPoolExecutor(1) as pool, GpuReader() as reader:
         listing = pool.submit(engine_devices.find, rpc_servers, running)
         drivers = reader.read()

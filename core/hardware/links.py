@@ -19,7 +19,7 @@ def checked_addresses(text: str) -> list[str]:
     return addresses
 
 
-def round_trip_s(address: str) -> float | None:
+def round_trip_s(address: str, is_in_use: bool = False) -> float | None:
     """The time that a connection takes to open, at best. None if nothing listens."""
     host, _, port = address.rpartition(":")
     times_s = []
@@ -31,8 +31,9 @@ def round_trip_s(address: str) -> float | None:
             times_s.append(time.perf_counter() - started_s)
             time.sleep(0.01)  # The server keeps only one connection waiting.
     except TimeoutError:
-        # While our own engine is its one client, a server leaves others waiting.
-        times_s += [_last_seen_s[address]] if address in _last_seen_s else []
+        # While our own engine is its one client, a server leaves others waiting. Otherwise it is switched off.
+        if is_in_use and address in _last_seen_s:
+            times_s.append(_last_seen_s[address])
     except (OSError, ValueError, OverflowError):
         pass
     if times_s:

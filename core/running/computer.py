@@ -34,11 +34,12 @@ def planner_here(wishes: Wishes, loaded: Session | None = None) -> Job[Planner]:
 def _detect(named: list[str], loaded: Session | None) -> Machine:
     """A computer named with --rpc must answer. One from the Settings page may be switched off."""
     saved = [] if named else preferences.PREFERENCES.read().other_computers
-    absent = [address for address in saved if links.round_trip_s(address) is None]
+    in_use = loaded.plan.settings.rpc_servers if loaded else []
+    absent = [address for address in saved if links.round_trip_s(address, address in in_use) is None]
     servers = named or [address for address in saved if address not in absent]
     warnings = [f"The computer at {each} is not sharing." for each in absent]
     # Connecting to a computer that is busy would hang the loaded model's engine.
-    engine = loaded.engine if loaded and set(servers) <= set(loaded.plan.settings.rpc_servers) else None
+    engine = loaded.engine if loaded and set(servers) <= set(in_use) else None
     try:
         machine = detect(servers, engine)
     except EngineError:

@@ -1,7 +1,6 @@
 import http.client
 import json
 import socket
-import time
 from contextlib import ExitStack
 
 import httpx2
@@ -12,6 +11,7 @@ from core.api import routes
 from core.api.access import Access
 from core.api.server import Server
 from core.errors import RidgelineError
+from tests.support.waiting import wait_until
 
 CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
 HELLO = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
@@ -20,11 +20,6 @@ ENDLESS = {**HELLO, "max_tokens": 60_000, "ignore_eos": True, "stream": True}
 
 def saying(content):
     return {**HELLO, "messages": [{"role": "user", "content": content}]}
-
-
-def wait_until(condition):
-    while not condition():
-        time.sleep(0.02)
 
 
 def test_bad_requests_get_each_api_s_error_and_the_server_lives_on(serve, random_model, tmp_path):

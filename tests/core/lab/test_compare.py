@@ -44,6 +44,9 @@ def test_a_ladder_strays_more_with_fewer_bits_and_leaves_nothing_behind(rig_of, 
 def test_the_figures_are_those_of_the_stock_bindings(rig_of, random_model, tmp_path):
     import llama_cpp
 
+    from core.engine.worker import backend
+
+    backend.start()  # The bindings alone load none of a portable engine's backends.
     paths, rows, scores = [random_model("tiny-llama", *[quant] * 3) for quant in ("F32", "F16")], [], []
     for index, path in enumerate(paths):
         stock = llama_cpp.Llama(str(path), logits_all=True, n_threads=1, verbose=False)

@@ -9,7 +9,6 @@ import ssl
 import subprocess
 import sys
 import threading
-import time
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -28,6 +27,7 @@ from core.models.hub import Hub
 from core.models.names import HubPath
 from tests.support.hub import SIGNATURE, LoopbackHub
 from tests.support.library import write_gguf
+from tests.support.waiting import wait_until
 
 MODEL = "someone/tiny-GGUF/tiny-Q4_K_M.gguf"
 SIZE_BYTES = 600_000
@@ -60,13 +60,6 @@ def held_bytes(folder):
 def first_bytes_asked(hub):
     ranges = [headers.get("Range", "bytes=0-") for server, _, _, headers in hub.requests if server == "cdn"]
     return [int(text.removeprefix("bytes=").partition("-")[0]) for text in ranges]
-
-
-def wait_until(condition):
-    deadline_s = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline_s
-        time.sleep(0.01)
 
 
 FAULTS = st.integers(0, SIZE_BYTES // 2) | st.sampled_from(["no-range", "expired", "limit", "sign-in", "wrong-range"])

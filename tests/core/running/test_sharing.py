@@ -1,3 +1,4 @@
+import socket
 from dataclasses import replace
 
 import pytest
@@ -8,10 +9,12 @@ from core.chat.conversation import Conversation
 from core.chat.message import Message
 from core.chat.reply import ReplySoFar
 from core.errors import EngineError
+from core.hardware import links
 from core.jobs import finish
 from core.planning.planner import Planner
 from core.running import computer, loading, turns
 from tests.support.machines import described, flags, listed
+from tests.support.waiting import wait_until
 
 
 def test_two_computers_give_the_local_text_and_one_that_dies_leaves_the_chat(share, random_model):
@@ -44,8 +47,18 @@ def test_a_computer_in_the_settings_is_one_more_device_or_a_warning(share, rando
     with finish(loading.load(str(random_model("tiny-moe")), planner, wishes)) as session:
         assert (session.plan.settings.rpc, "RPC0" in session.allocation.devices) == (address, True)
     process.terminate()
-    process.wait()
+    # Its engine holds the port, and ends a moment later.
+    wait_until(lambda: links.round_trip_s(address) is None)
     assert "is not sharing" in finish(computer.planner_here(wishes)).machine.warnings[-1]
+
+
+def test_a_computer_that_falls_silent_counts_only_while_our_engine_uses_it():
+    # It accepts nothing, so once its queue is full a connection gets no answer.
+    with socket.create_server(("127.0.0.1", 0), backlog=1) as server:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+        assert links.round_trip_s(address) is not None
+        wait_until(lambda: links.round_trip_s(address) is None)
+        assert 0 < links.round_trip_s(address, is_in_use=True) < links.TIMEOUT_S
 
 
 def test_another_computer_is_used_only_when_needed_and_its_latency_counts():
