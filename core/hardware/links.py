@@ -31,7 +31,7 @@ def round_trip_s(address: str, is_in_use: bool = False) -> float | None:
             times_s.append(time.perf_counter() - started_s)
             time.sleep(0.01)  # The server keeps only one connection waiting.
     except TimeoutError:
-        # While our own engine is its one client, a server leaves others waiting. Otherwise it is switched off.
+        # While our own engine is its one client, a server leaves others waiting. Any other silence is absence.
         if is_in_use and address in _last_seen_s:
             times_s.append(_last_seen_s[address])
     except (OSError, ValueError, OverflowError):

@@ -5,22 +5,16 @@ import sqlite3
 import subprocess
 import time
 from contextlib import closing, suppress
+from functools import partial
 
 from installers.release import workshop
+from tests.support.waiting import wait_until
 
-PATIENCE_S = 300
 QUESTION = "What is the capital of France?"
 MEASURED_CHAT = ("chat", "starter", "--prompt", "Write an essay about Paris.", "--temp", "0", "-n", "40")
 """A short reply's speed is not stored."""
 
-
-def wait_for(condition, meanwhile=lambda: None, every_s=2):
-    deadline_s = time.monotonic() + PATIENCE_S
-    while not (found := condition()):
-        assert time.monotonic() < deadline_s, "It never happened."
-        meanwhile()
-        time.sleep(every_s)
-    return found
+wait_for = partial(wait_until, every_s=2, patience_s=300)
 
 
 def answers(data_folder):
